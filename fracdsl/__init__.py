@@ -1,0 +1,81 @@
+"""A modelling language and compiler for fractional differential equations.
+
+The public names load on first use, so that checking a model does not wait for PyTorch or Numba.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fracdsl.analysis import analyze
+    from fracdsl.checking import check
+    from fracdsl.compiler import compile
+    from fracdsl.diagnostics import ComputationError, Diagnostic, ModelError
+    from fracdsl.language import examples, load, parse
+    from fracdsl.model import Model
+    from fracdsl.reporting import report
+    from fracdsl.solver import solve
+    from fracdsl.studies.compare import compare
+    from fracdsl.studies.control import control
+    from fracdsl.studies.fit import fit
+    from fracdsl.studies.sensitivity import sensitivity
+    from fracdsl.studies.sweep import sweep
+    from fracdsl.studies.train import train
+    from fracdsl.training.storage import load_network
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ComputationError",
+    "Diagnostic",
+    "Model",
+    "ModelError",
+    "analyze",
+    "check",
+    "compare",
+    "compile",
+    "control",
+    "examples",
+    "fit",
+    "load",
+    "load_network",
+    "parse",
+    "report",
+    "sensitivity",
+    "solve",
+    "sweep",
+    "train",
+]
+
+_HOMES = {
+    "ComputationError": "diagnostics",
+    "Diagnostic": "diagnostics",
+    "Model": "model",
+    "ModelError": "diagnostics",
+    "analyze": "analysis",
+    "check": "checking",
+    "compare": "studies.compare",
+    "compile": "compiler",
+    "control": "studies.control",
+    "examples": "language",
+    "fit": "studies.fit",
+    "load": "language",
+    "load_network": "training.storage",
+    "parse": "language",
+    "report": "reporting",
+    "sensitivity": "studies.sensitivity",
+    "solve": "solver",
+    "sweep": "studies.sweep",
+    "train": "studies.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fracdsl' has no attribute {name!r}")
+    globals()[name] = found = getattr(import_module(f"fracdsl.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

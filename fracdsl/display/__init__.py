@@ -1,0 +1,1 @@
+"""One kind of document, and its renderings for the terminal, HTML, LaTeX and Markdown."""

@@ -1,0 +1,77 @@
+"""The one style of all figures. They are made without pyplot, so they need no screen and leave no state behind."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from fracdsl.diagnostics import bad_input
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+FORMATS = ("png", "svg", "pdf")
+MOST_PANELS = 12
+
+
+def panels(count: int, columns: int | None = None, height: float = 2.5) -> tuple["Figure", list["Axes"]]:
+    """A figure as wide as a page's text, with `count` panels in reading order."""
+    from matplotlib.figure import Figure
+
+    columns = columns or (1 if count == 1 else 2 if count in (2, 4) else 3)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(7.5, max(rows * height, 3.6 if count == 1 else 3.0)), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for panel in axes:
+        panel.set_prop_cycle(color=COLOURS)
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(color="#e8e8e8", linewidth=0.6)
+        panel.set_axisbelow(True)
+        panel.tick_params(labelsize=8)
+        panel.ticklabel_format(scilimits=(-3, 4), useOffset=False, useMathText=True)
+        panel.xaxis.get_offset_text().set_fontsize(8)
+        panel.yaxis.get_offset_text().set_fontsize(8)
+    return figure, axes
+
+
+def label(name: str) -> str:
+    """A model's name for a label or a legend: `A_β` with its subscript, `beta` as a Greek letter."""
+    from fracdsl.display.typeset import name_latex
+
+    return f"${name_latex(name, figure=True)}$"
+
+
+def literal(text: str) -> str:
+    """Any other text of a user's, such as a column's name, safe from Matplotlib's markup."""
+    return text.replace("$", r"\$").lstrip("_")
+
+
+def shared_legend(figure: "Figure", axes: Iterable["Axes"]) -> None:
+    """One legend above all panels, where it hides no curve."""
+    entries = {text: line for panel in axes for line, text in zip(*panel.get_legend_handles_labels(), strict=True)}
+    if entries:
+        columns = min(len(entries), max(1, 90 // (max(map(len, entries)) + 6)))
+        figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns, frameon=False, fontsize=9)
+
+
+def figure_format(path: str) -> str:
+    suffix = path.rpartition(".")[2].lower()
+    if suffix not in FORMATS:
+        raise bad_input("bad-output", f"cannot tell a figure's format from '{path}'", "end it in .png, .svg or .pdf")
+    return suffix
+
+
+def figure_bytes(figure: "Figure", form: str) -> bytes:
+    """The figure as a file, the same on every run."""
+    from matplotlib import rc_context
+
+    file = io.BytesIO()
+    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
+    with rc_context({"svg.hashsalt": "fracdsl", "pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
+        figure.savefig(file, format=form, dpi=150, metadata=undated)
+    return file.getvalue()

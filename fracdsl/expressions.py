@@ -1,0 +1,97 @@
+"""Walks over expressions that visit each shared part once. SymPy's own walk a definition again at every use."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from sympy import Expr
+
+from fracdsl.functions import BY_NODE, Cases, Stepwise
+
+# SymPy spends some twenty frames on each level of the deepest expression that the language admits.
+sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
+
+Numeric = Callable[[Mapping[str, float]], float]
+
+
+def nodes(exprs: Iterable[Expr]) -> Iterator[Expr]:
+    """Each distinct subexpression once, arguments before the node that holds them."""
+    seen: set[Expr] = set()
+    for root in exprs:
+        stack = [(root, False)]
+        while stack:
+            node, expanded = stack.pop()
+            if expanded:
+                yield node
+            elif node not in seen:
+                seen.add(node)
+                stack.append((node, True))
+                stack.extend((arg, False) for arg in reversed(node.args))
+
+
+def names_in(exprs: Iterable[Expr]) -> set[str]:
+    return {node.name for node in nodes(exprs) if node.is_Symbol}
+
+
+def rewrite(exprs: Iterable[Expr], change: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
+    """Apply `change` to every node, from the leaves up."""
+    roots, done = tuple(exprs), dict[Expr, Expr]()
+    for node in nodes(roots):
+        args = tuple(done[arg] for arg in node.args)
+        done[node] = change(node if args == node.args else node.func(*args))
+    return tuple(done[root] for root in roots)
+
+
+def substitute(exprs: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
+    return rewrite(exprs, lambda node: replacements.get(node, node))
+
+
+def numeric(expr: Expr) -> Numeric:
+    """`expr` as a function of {name: float} that never calls SymPy. Where it has no real value, it gives NaN."""
+    built: dict[Expr, Numeric] = {}
+    for node in nodes([expr]):
+        built[node] = _closure(node, [built[arg] for arg in node.args])
+    raw = built[expr]
+    if expr.is_Atom:
+        return raw
+
+    def guarded(values: Mapping[str, float]) -> float:
+        try:
+            return float(raw(values))
+        except OverflowError:
+            return math.inf
+        except (ValueError, ZeroDivisionError):
+            return math.nan
+
+    return guarded
+
+
+def _closure(node: Expr, parts: list[Numeric]) -> Numeric:
+    if node.is_Symbol:
+        name = node.name
+        return lambda values: values[name]
+    if node.is_Atom:
+        number = float(node) if node.is_extended_real else math.nan
+        return lambda values: number
+    if node.is_Add:
+        return lambda values: sum([part(values) for part in parts])
+    if node.is_Mul:
+        return lambda values: math.prod([part(values) for part in parts])
+    if isinstance(node, Cases):
+        branches = list(zip(parts[:-1:2], parts[1::2], strict=True))
+        return lambda values: next((value for test, value in branches if test(values)), parts[-1])(values)
+    if node.is_Pow:
+        function: Callable[..., float] | None = math.pow
+    elif node.func in BY_NODE:
+        function = BY_NODE[node.func].value
+    else:
+        function = node.func.rule if isinstance(node, Stepwise) else None
+    if function is None:
+        raise TypeError(f"{node.func} has no numeric form")
+
+    def call(values: Mapping[str, float]) -> float:
+        args = [part(values) for part in parts]
+        # min, sign and comparisons would turn a missing value into a number.
+        return math.nan if any(map(math.isnan, args)) else function(*args)
+
+    return call

@@ -1,0 +1,70 @@
+"""Users' files: read within a limit, and written whole or not at all, never over an input."""
+
+import csv
+import io
+import math
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fracdsl.diagnostics import Place, bad_input
+
+FileName = str | os.PathLike[str]
+
+
+def read_bytes(path: FileName, megabytes: int) -> bytes:
+    place = Place(str(path))
+    try:
+        with open(path, "rb") as file:
+            content = file.read(megabytes * 2**20 + 1)
+    except OSError as fault:
+        raise bad_input("unreadable-file", f"cannot read {path}: {fault.strerror}", place=place) from None
+    if len(content) > megabytes * 2**20:
+        raise bad_input("limit", f"{path} is larger than the limit of {megabytes} MB", place=place)
+    return content
+
+
+def check_target(path: FileName, inputs: Iterable[FileName] = ()) -> None:
+    """Refuse a path that cannot be written. Call it before long work."""
+    target = Path(os.path.realpath(path))
+    if any(os.path.exists(source) and os.path.exists(target) and target.samefile(source) for source in inputs):
+        raise bad_input("bad-output", f"{path} is an input, and would be overwritten", "choose another name")
+    if os.path.exists(target) and not target.is_file():
+        raise bad_input("bad-output", f"cannot write {path}: it is no ordinary file")
+    if not os.path.isdir(target.parent):
+        raise bad_input("bad-output", f"cannot write {path}: its folder does not exist")
+
+
+def write_whole(path: FileName, content: str | bytes, inputs: Iterable[FileName] = ()) -> None:
+    check_target(path, inputs)
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".fracdsl-{os.getpid()}.part")
+    try:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as fault:
+        raise bad_input("bad-output", f"cannot write {path}: {fault.strerror}") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def csv_text(columns: Mapping[str, Sequence[Any]]) -> str:
+    """A table with all digits kept, and an empty cell for what is missing."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        # A spreadsheet would run such a text as a formula.
+        return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    if isinstance(value, float):
+        return repr(float(value)) if math.isfinite(value) else ""
+    return value

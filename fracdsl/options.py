@@ -1,0 +1,52 @@
+"""Checks of the options that several commands share. The command line and Python get the same messages."""
+
+import math
+from collections.abc import Collection, Sequence
+from numbers import Integral, Real
+from typing import TYPE_CHECKING
+
+from fracdsl.diagnostics import bad_input, listing
+
+if TYPE_CHECKING:
+    import numpy as np
+
+DEFAULT_POINTS = 201
+MOST_POINTS = 1_000_000
+
+
+def number(name: str, value: float, low: float, high: float = math.inf) -> float:
+    if not (isinstance(value, Real) and math.isfinite(value) and low <= value <= high):
+        allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+        raise bad_input("bad-option", f"{name} must be {allowed}, not {value}")
+    return float(value)
+
+
+def whole(name: str, value: int, low: int, high: int) -> int:
+    if not (isinstance(value, Integral) and low <= value <= high):
+        raise bad_input("bad-option", f"{name} must be a whole number between {low:,} and {high:,}, not {value}")
+    return int(value)
+
+
+def choice(name: str, value: str, allowed: Collection[str]) -> str:
+    if value not in allowed:
+        raise bad_input("bad-option", f"there is no {name} '{value}'", f"the choices are {listing(allowed)}")
+    return value
+
+
+def report_points(interval: tuple[float, float], at: Sequence[float] | None, points: int | None) -> "np.ndarray":
+    """Where to report: the points of `at` in their own order, or `points` even ones."""
+    import numpy as np
+
+    start, end = interval
+    if at is None:
+        return np.linspace(start, end, whole("points", DEFAULT_POINTS if points is None else points, 2, MOST_POINTS))
+    if points is not None:
+        raise bad_input("bad-option", "give either at or points, not both")
+    found = np.atleast_1d(np.asarray(at, dtype=float))
+    whole("the number of points", found.size, 1, MOST_POINTS)
+    slack = 4 * math.ulp(max(abs(start), abs(end)))
+    outside = found[~((found >= start - slack) & (found <= end + slack))]
+    if outside.size:
+        hint = "--until moves the interval's end" if outside[0] > end else None
+        raise bad_input("bad-option", f"the point {outside[0]:g} is outside the interval [{start:g}, {end:g}]", hint)
+    return found

@@ -1,0 +1,74 @@
+"""What every command returns."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fracdsl.diagnostics import Diagnostic, bad_input
+from fracdsl.display.document import Picture, Section
+from fracdsl.language.warnings import model_warnings
+from fracdsl.model import Model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Result(ABC):
+    """The base of frozen dataclasses that have the fields `model` and `diagnostics`.
+
+    An error among the diagnostics means that the result is shown, but cannot be trusted: status 1.
+    """
+
+    model: Model
+    diagnostics: tuple[Diagnostic, ...]
+
+    @abstractmethod
+    def payload(self) -> dict[str, Any]:
+        """The JSON object, less `diagnostics`. It may hold arrays and NaN."""
+
+    @abstractmethod
+    def sections(self) -> list[Section]:
+        """The result for a person, verdict first."""
+
+    def columns(self) -> Mapping[str, Sequence[Any]]:
+        """The table that `-o` writes."""
+        raise bad_input("bad-output", "this result has no table")
+
+    def plot(self) -> "Figure":
+        """The figure that `--plot` writes: the first in `sections`."""
+        for section in self.sections():
+            for block in section.blocks:
+                if isinstance(block, Picture):
+                    return block.draw()
+        raise bad_input("bad-output", "this result has no figure")
+
+    def all_diagnostics(self) -> tuple[Diagnostic, ...]:
+        """The warnings about the model, then the result's own."""
+        return tuple(dict.fromkeys((*model_warnings(self.model), *self.diagnostics)))
+
+    def to_dict(self) -> dict[str, Any]:
+        return strict(self.payload()) | {"diagnostics": [found.to_dict() for found in self.all_diagnostics()]}
+
+    def __str__(self) -> str:
+        from fracdsl.display.terminal import as_text
+
+        return as_text(self.sections(), self.all_diagnostics())
+
+    def _repr_html_(self) -> str:
+        from fracdsl.display.html import fragment
+
+        return fragment(self.sections(), self.all_diagnostics())
+
+
+def strict(value: Any) -> Any:
+    """Plain lists, dictionaries and numbers, with None for what is not finite."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return value

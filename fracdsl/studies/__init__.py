@@ -1,0 +1,1 @@
+"""What runs the solver or the networks many times."""

@@ -1,0 +1,1 @@
+"""The grammar of the .frac language, as package data."""
