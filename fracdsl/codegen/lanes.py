@@ -1,0 +1,143 @@
+"""Eight doubles as one value inside kernels: a quantity at all nodes of a step, held in vector registers.
+
+Arithmetic and `abs` act on each lane, a number stands for itself in all lanes, and `value[k]` reads one. LLVM
+splits the vector to suit the processor. Loops this short it would leave scalar.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDTH = 8
+
+Lanes = Any  # for annotations: these values exist in compiled code only
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+_ZERO = ir.Constant(_VECTOR, [0.0] * WIDTH)
+_FUSED = ("contract",)
+
+
+class LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("lanes")
+
+
+_LANES = LanesType()
+register_model(LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _vectors(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    """The arguments, with numbers spread over all lanes."""
+    found = []
+    for kind, value in zip(signature.args, args, strict=True):
+        if kind != _LANES:
+            first = builder.insert_element(_ZERO, context.cast(builder, value, kind, types.float64), cgutils.int32_t(0))
+            value = builder.shuffle_vector(first, _ZERO, ir.Constant(ir.VectorType(cgutils.int32_t, WIDTH), None))
+        found.append(value)
+    return found
+
+
+def _lowered(emit: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda context, builder, signature, args: emit(builder, *_vectors(context, builder, signature, args))
+
+
+def _llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f64")
+    return builder.call(function, args, fastmath=("reassoc", "nnan") if name.endswith("fmax") else ("reassoc",))
+
+
+def _arithmetic(operations: tuple[Any, ...], instruction: str) -> None:
+    def typer(left: Any, right: Any) -> Any:
+        fits = all(kind == _LANES or isinstance(kind, types.Float | types.Integer) for kind in (left, right))
+        return _LANES if fits and _LANES in (left, right) else None
+
+    emit = _lowered(lambda builder, left, right: getattr(builder, instruction)(left, right, flags=_FUSED))
+    for operation in operations:
+        type_callable(operation)(lambda context: typer)
+        for kinds in (LanesType, LanesType), (LanesType, types.Number), (types.Number, LanesType):
+            lower_builtin(operation, *kinds)(emit)
+
+
+_arithmetic((operator.add, operator.iadd), "fadd")
+_arithmetic((operator.sub, operator.isub), "fsub")
+_arithmetic((operator.mul, operator.imul), "fmul")
+_arithmetic((operator.truediv,), "fdiv")
+type_callable(abs)(lambda context: lambda value: _LANES if value == _LANES else None)
+lower_builtin(abs, LanesType)(_lowered(lambda builder, value: _llvm(builder, "fabs", _VECTOR, value)))
+type_callable(operator.getitem)(lambda context: lambda value, lane: types.float64 if value == _LANES else None)
+lower_builtin(operator.getitem, LanesType, types.Integer)(lambda _, builder, __, args: builder.extract_element(*args))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    offset = builder.mul(builder.sext(index, cgutils.intp_t), cgutils.intp_t(1 if kind.ndim == 1 else WIDTH))
+    return builder.bitcast(
+        builder.gep(context.make_array(kind)(context, builder, array).data, [offset]), _VECTOR.as_pointer()
+    )
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    """Row `index` of a contiguous array (m, 8), or the eight entries of a flat one from `index` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, array, *args), align=8, typ=_VECTOR)
+
+    return _LANES(array, types.intp), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write where `load` reads."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, array, *args[:2]), align=8)
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp, _LANES), emit
+
+
+@intrinsic
+def spread(typing: Any, number: Any) -> Any:
+    return _LANES(number), _lowered(lambda builder, value: value)
+
+
+@intrinsic
+def total(typing: Any, value: Any) -> Any:
+    zero = ir.Constant(ir.DoubleType(), -0.0)
+    return types.float64(value), _lowered(lambda builder, x: _llvm(builder, "vector.reduce.fadd", zero.type, zero, x))
+
+
+@intrinsic
+def highest(typing: Any, value: Any) -> Any:
+    """The largest lane. None may be NaN."""
+    return types.float64(value), _lowered(lambda builder, x: _llvm(builder, "vector.reduce.fmax", ir.DoubleType(), x))
+
+
+@intrinsic
+def root(typing: Any, value: Any) -> Any:
+    return _LANES(value), _lowered(lambda builder, x: _llvm(builder, "sqrt", _VECTOR, x))
+
+
+@intrinsic
+def floor(typing: Any, value: Any) -> Any:
+    return _LANES(value), _lowered(lambda builder, x: _llvm(builder, "floor", _VECTOR, x))
+
+
+@intrinsic
+def if_less(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """`then` in the lanes where left < right, and `otherwise` in the rest, those with a NaN included."""
+    emit = _lowered(lambda builder, a, b, *choices: builder.select(builder.fcmp_ordered("<", a, b), *choices))
+    return _LANES(left, right, then, otherwise), emit
+
+
+@intrinsic
+def if_real(typing: Any, left: Any, right: Any, then: Any) -> Any:
+    """`then`, but NaN in the lanes where `left` or `right` is."""
+    nan = ir.Constant(_VECTOR, [float("nan")] * WIDTH)
+    emit = _lowered(lambda builder, a, b, x: builder.select(builder.fcmp_ordered("ord", a, b), x, nan))
+    return _LANES(left, right, then), emit
