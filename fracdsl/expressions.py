@@ -2,11 +2,11 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
-from sympy import Expr
+from sympy import Add, Expr, Mul, S
 
-from fracdsl.functions import BY_NODE, Cases, Stepwise
+from fracdsl.functions import BY_NODE, Cases, New, Stepwise
 
 # SymPy spends some twenty frames on each level of the deepest expression that the language admits.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 10_000))
@@ -44,6 +44,37 @@ def rewrite(exprs: Iterable[Expr], change: Callable[[Expr], Expr]) -> tuple[Expr
 
 def substitute(exprs: Iterable[Expr], replacements: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
     return rewrite(exprs, lambda node: replacements.get(node, node))
+
+
+def unmarked(exprs: Iterable[Expr]) -> tuple[Expr, ...]:
+    """Without the marks of `new(...)`."""
+    return rewrite(exprs, lambda node: node.args[0] if isinstance(node, New) else node)
+
+
+def linear_parts(expr: Expr, unknowns: Container[Expr]) -> dict[Expr, Expr] | None:
+    """{unknown: its coefficient, 1: the rest}, or None where `expr` is not linear in the unknowns as it is written."""
+    split: dict[Expr, dict[Expr, Expr] | None] = {}
+    for node in nodes([expr]):
+        if node in unknowns:
+            split[node] = {node: S.One, S.One: S.Zero}
+        elif any(arg in split for arg in node.args):
+            parts = [split.get(arg, {S.One: arg}) for arg in node.args]
+            split[node] = None if None in parts else _linear(node, list(filter(None, parts)))
+    return split.get(expr, {S.One: expr})
+
+
+def _linear(node: Expr, parts: list[dict[Expr, Expr]]) -> dict[Expr, Expr] | None:
+    holding = [index for index, part in enumerate(parts) if len(part) > 1]
+    keys = dict.fromkeys(key for part in parts for key in part)
+    if node.is_Add or isinstance(node, New):
+        return {key: Add(*(part[key] for part in parts if key in part)) for key in keys}
+    if node.is_Mul and len(holding) == 1:
+        others = [arg for index, arg in enumerate(node.args) if index not in holding]
+        return {key: Mul(*others, coefficient) for key, coefficient in parts[holding[0]].items()}
+    if isinstance(node, Cases) and all(index % 2 or index == len(parts) - 1 for index in holding):
+        by_value = dict(zip(node.args, parts, strict=True))
+        return {key: node.mapped(lambda value, key=key: by_value[value].get(key, S.Zero)) for key in keys}
+    return None
 
 
 def numeric(expr: Expr) -> Numeric:

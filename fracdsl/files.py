@@ -37,6 +37,14 @@ def check_target(path: FileName, inputs: Iterable[FileName] = ()) -> None:
         raise bad_input("bad-output", f"cannot write {path}: its folder does not exist")
 
 
+def check_targets(paths: Sequence[FileName], inputs: Iterable[FileName]) -> None:
+    sources = list(inputs)
+    for index, path in enumerate(paths):
+        check_target(path, sources)
+        if os.path.realpath(path) in map(os.path.realpath, paths[:index]):
+            raise bad_input("bad-output", f"{path} is named for two outputs")
+
+
 def write_whole(path: FileName, content: str | bytes, inputs: Iterable[FileName] = ()) -> None:
     check_target(path, inputs)
     target = Path(os.path.realpath(path))

@@ -241,6 +241,18 @@ class RiemannLiouville(sympy.Function):
     """RiemannLiouville(order, state), in the equations as written."""
 
 
+class Integral(sympy.Function):
+    """A running cost, while an objective is read."""
+
+    is_number = False
+
+
+class Final(sympy.Function):
+    """A final cost, while an objective is read."""
+
+    is_number = False
+
+
 DERIVATIVES = (Caputo, RiemannLiouville)
 
 

@@ -121,7 +121,9 @@ class Spec(Memo):
     objective: Objective | None
     exact: Mapping[str, Expr]
     warnings: tuple[Diagnostic, ...]
-    interval_span: Span | None = None  # of the right end
+    order_names: Mapping[Expr, str]  # each order as it is written after `D^`
+    interval_span: Span | None  # of the right end
+    interval_place: Place | None
 
     @cached_property
     def inputs(self) -> Mapping[str, Input]:

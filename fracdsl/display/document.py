@@ -1,11 +1,18 @@
 """The blocks that results describe themselves with. A plain `str` is always shown as text, never as markup."""
 
-from collections.abc import Callable, Sequence
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Literal
+
+from fracdsl.diagnostics import Diagnostic
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_WRAPPED = 24  # characters, to which a column of text may be narrowed
 
 
 @dataclass(frozen=True)
@@ -56,11 +63,23 @@ class Matrix:
     name: str
     rows: Sequence[Sequence[Math]]
 
+    def entries(self) -> list[tuple[int, int, Math]]:
+        """Those that are not zero, with their rows and columns from 1."""
+        cells = ((i, j, entry) for i, row in enumerate(self.rows, 1) for j, entry in enumerate(row, 1))
+        return [cell for cell in cells if cell[2].source != "0"]
+
 
 @dataclass(frozen=True)
 class Table:
     header: Sequence[Words]
     rows: Sequence[Sequence[Words]]
+
+    def numeric_columns(self) -> list[bool]:
+        return [all(isinstance(row[k], Real | None) for row in self.rows) for k in range(len(self.header))]
+
+    def widths(self) -> list[int]:
+        """Of each column, in characters."""
+        return [max(len(plain(cell)) for cell in column) for column in zip(self.header, *self.rows, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -87,6 +106,33 @@ class Section:
     blocks: Sequence[Block]
 
 
+def inlines(words: Words) -> Iterator[Inline]:
+    if isinstance(words, tuple):
+        for part in words:
+            yield from inlines(part)
+    else:
+        yield words
+
+
+def printable(text: str) -> str:
+    """Without the control characters that would drive a terminal or end a line."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ud800-\udfff]", " ", text)
+
+
+def narrowed(table: Table, width: int) -> Iterator[Table]:
+    """A table with more columns than fit, as several that repeat the first. Long texts are taken to wrap."""
+    first, *others = (min(size, _WRAPPED) + 3 for size in table.widths())
+    groups, used = [[0]], first
+    for index, size in enumerate(others, 1):
+        if used + size > width + 3 and len(groups[-1]) > 1:
+            groups.append([0])
+            used = first
+        groups[-1].append(index)
+        used += size
+    for group in groups:
+        yield Table([table.header[k] for k in group], [[row[k] for k in group] for row in table.rows])
+
+
 def plain(words: Words) -> str:
     """The words as one string, with formulas in the .frac language: for JSON and messages."""
     if isinstance(words, tuple):
@@ -111,3 +157,17 @@ def sampled_table(header: Sequence[Words], columns: Sequence[Sequence[float]], m
     count = len(columns[0])
     rows = range(count) if count <= 2 * most else [round(k * (count - 1) / (most - 1)) for k in range(most)]
     return Table(header, [[float(column[row]) for column in columns] for row in rows])
+
+
+def as_math(part: Inline) -> Inline:
+    """A number as a formula, so that print gets its minus sign and its power of ten."""
+    return Math(plain(part)) if isinstance(part, float) and math.isfinite(part) else part
+
+
+def diagnostic_blocks(diagnostics: Sequence[Diagnostic]) -> list[Block]:
+    def said(found: Diagnostic) -> str:
+        line = f" (line {found.place.line})" if found.place and found.place.line else ""
+        return f"{found.message}{line}" + f"; {found.hint}" * bool(found.hint)
+
+    tones: dict[str, Tone] = {"error": "bad", "warning": "open"}
+    return [Verdict(Code(found.code), found.severity, tones[found.severity], said(found)) for found in diagnostics]

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from fracdsl.diagnostics import bad_input
+from fracdsl.display.notation import FIGURE
+from fracdsl.display.typeset import typeset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,9 +42,8 @@ def panels(count: int, columns: int | None = None, height: float = 2.5) -> tuple
 
 def label(name: str) -> str:
     """A model's name for a label or a legend: `A_β` with its subscript, `beta` as a Greek letter."""
-    from fracdsl.display.typeset import name_latex
-
-    return f"${name_latex(name, figure=True)}$"
+    pieces = typeset(name, FIGURE)
+    return literal(name) if pieces is None else f"${''.join(piece.markup for piece in pieces)}$"
 
 
 def literal(text: str) -> str:
@@ -75,3 +76,17 @@ def figure_bytes(figure: "Figure", form: str) -> bytes:
         warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
         figure.savefig(file, format=form, dpi=150, metadata=undated)
     return file.getvalue()
+
+
+class Gallery:
+    """The figures of a document that keeps them as files, in a folder beside it."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.files: dict[str, bytes] = {}
+
+    def add(self, figure: "Figure", form: str) -> str:
+        """The figure's path, from the document's folder."""
+        path = f"{self.folder}/figure-{len(self.files) + 1}.{form}"
+        self.files[path] = figure_bytes(figure, form)
+        return path

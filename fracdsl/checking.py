@@ -1,0 +1,99 @@
+"""`check`: how a model was understood."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fracdsl.diagnostics import Diagnostic, counted
+from fracdsl.display.document import Block, Equations, Math, Paragraph, Section, Table, Words, digits
+from fracdsl.language.printing import formula
+from fracdsl.lowering import lower
+from fracdsl.model import Input, Model
+from fracdsl.result import Result
+
+_MOST_LINES = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Checked(Result):
+    model: Model
+    orders: dict[str, float]  # each state's highest; NaN where it is `?`
+    diagnostics: tuple[Diagnostic, ...]
+
+    def payload(self) -> dict[str, Any]:
+        spec, values = self.model.spec, self.model.values
+        unset_starts = [name for name, found in spec.starts.items() if found.default is None and found.place]
+        return {
+            "name": spec.name,
+            "title": spec.title,
+            "variable": spec.variable.name,
+            "interval": self.model.interval,
+            "states": spec.states,
+            "orders": self.orders,
+            "parameters": {name: values[name] for name in (*spec.parameters, *unset_starts)},
+            "controls": {name: values[name] for name in spec.controls},
+        }
+
+    def sections(self) -> list[Section]:
+        spec = self.model.spec
+        title = f"{spec.name}: {spec.title}" if spec.title else spec.name
+        return [Section(title, self.model_blocks()), *self.input_sections()]
+
+    def model_blocks(self) -> list[Block]:
+        spec, (start, end) = self.model.spec, self.model.interval
+        span = f" in [{digits(start)}, {digits(end)}]" if end is not None else f" from {digits(start)} on"
+        summary = (f"{counted(len(spec.states), 'state')}, for ", Math(spec.variable.name), f"{span}.")
+        blocks: list[Block] = [Paragraph(summary), *_equations([equation.source for equation in spec.equations])]
+        if defined := [*spec.functions.values(), *(found.source for found in spec.definitions.values())]:
+            blocks += [Paragraph("where"), *_equations(defined)]
+        if spec.conditions:
+            blocks.append(Paragraph(("Conditions: ", *_listed(self._conditions()))))
+        if spec.infected:
+            blocks.append(Paragraph(("Infected: ", *_listed(list(spec.infected)))))
+        if spec.objective:
+            goal, cost = spec.objective.source[:8], spec.objective.source[8:].strip()
+            blocks.append(Paragraph((f"Objective: {goal} ", Math(cost))))
+        return blocks
+
+    def input_sections(self) -> list[Section]:
+        kinds = {"Parameters": self.model.spec.parameters, "Controls": self.model.spec.controls}
+        return [Section(title, [self._table(list(found.values()))]) for title, found in kinds.items() if found]
+
+    def _conditions(self) -> list[str]:
+        spec = self.model.spec
+        shown = (self._value(c.name) if c.name in spec.starts else formula(c.value, spec) for c in spec.conditions)
+        return [f"{condition.name} = {value}" for condition, value in zip(spec.conditions, shown, strict=True)]
+
+    def _value(self, name: str) -> str:
+        return "?" if name in self.model.unset else digits(self.model.values[name], 10)
+
+    def _table(self, inputs: list[Input]) -> Table:
+        columns: dict[str, list[Words]] = {
+            "Name": [Math(found.name) for found in inputs],
+            "Value": [Math(self._value(found.name)) for found in inputs],
+            "Range": [_range(self.model.bounds(found.name)) for found in inputs],
+            "Meaning": [found.description for found in inputs],
+        }
+        columns = {title: cells for title, cells in columns.items() if any(cells)}
+        return Table(list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def check(model: Model) -> Checked:
+    """Check a model at its current values. A fault raises `ModelError`; warnings are in the result."""
+    system = lower(model)
+    missing = system.missing_conditions()
+    orders = {state: model.number(order) for state, order in system.form.highest.items()}
+    return Checked(model, orders, (replace(missing, severity="warning"),) if missing else ())
+
+
+def _equations(sources: list[str]) -> list[Block]:
+    rest = [Paragraph(f"and {len(sources) - _MOST_LINES:,} more.")] if len(sources) > _MOST_LINES else []
+    return [Equations([Math(source) for source in sources[:_MOST_LINES]]), *rest]
+
+
+def _listed(sources: list[str]) -> list[str | Math]:
+    words = [word for source in sources[:_MOST_LINES] for word in (Math(source), ", ")]
+    return [*words, f"and {len(sources) - _MOST_LINES:,} more"] if len(sources) > _MOST_LINES else words[:-1]
+
+
+def _range(bounds: tuple[float, float] | None) -> str:
+    return f"[{digits(bounds[0])}, {digits(bounds[1])}]" if bounds else ""

@@ -1,0 +1,208 @@
+"""Expressions as text in the .frac language, with terms and factors in the order that a person would write them."""
+
+from decimal import Decimal
+from enum import IntEnum
+from typing import NamedTuple
+
+import sympy
+from sympy import Expr, S
+
+from fracdsl import functions
+from fracdsl.model import Spec
+from fracdsl.system import ELAPSED
+
+_NUMBER, _PARAMETER, _DRIVER, _STATE = range(4)
+
+
+class Binding(IntEnum):
+    CHOICE = 0
+    OR = 1
+    AND = 2
+    NOT = 3
+    COMPARISON = 4
+    SUM = 5
+    PRODUCT = 6
+    POWER = 7
+    ATOM = 8
+
+
+class Text(NamedTuple):
+    text: str
+    binding: Binding = Binding.ATOM
+
+    def within(self, binding: int) -> str:
+        """In brackets, if it binds more loosely than that."""
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+def formula(expr: Expr, spec: Spec | None = None) -> str:
+    return (spec.derive(Printer) if spec else Printer()).text(sympy.S(expr) if isinstance(expr, int | float) else expr)
+
+
+class Printer:
+    """Prints the .frac language. For another language, override `symbol`, `number`, `power`, `function` and `cases`."""
+
+    def __init__(self, spec: Spec | None = None) -> None:
+        self.spec = spec
+        self._ranks: dict[str, tuple[int, int]] = {}
+        self._keys: dict[Expr, tuple[tuple[int, int, str], ...]] = {}
+        if spec:
+            moving = [name for name, found in spec.definitions.items() if found.varies]
+            kinds = {
+                _PARAMETER: [*spec.parameters, *spec.starts, *spec.definitions],
+                _DRIVER: [*spec.controls, spec.variable.name],
+                _STATE: [*spec.states, *moving],
+            }
+            self._ranks = {name: (kind, rank) for kind, names in kinds.items() for rank, name in enumerate(names)}
+
+    def text(self, expr: Expr) -> str:
+        return self.print(expr).text
+
+    def print(self, expr: Expr) -> Text:
+        if expr.is_Symbol:
+            return self.symbol(expr)
+        if expr.is_Atom:
+            return self.number(expr)
+        if expr.is_Add:
+            return self.sum(expr)
+        if expr.is_Mul or (expr.is_Pow and _is_reciprocal(expr)):
+            return self.product(expr)
+        if expr.is_Pow:
+            return self.power(*expr.args)
+        return self.cases(expr) if isinstance(expr, functions.Cases) else self.function(expr)
+
+    def symbol(self, symbol: Expr) -> Text:
+        if self.spec and symbol == ELAPSED:
+            return self.print(self.spec.variable - self._start())
+        if symbol.name.endswith(" at the start"):
+            return Text(f"{symbol.name.split()[0]}({self.text(self._start())})")
+        return Text(symbol.name, Binding.POWER if " " in symbol.name else Binding.ATOM)
+
+    def _start(self) -> Expr:
+        assert self.spec is not None
+        points = [condition.point for condition in self.spec.conditions] or [S.Zero]
+        return self.spec.interval[0] if self.spec.interval else functions.Min(*points)
+
+    def number(self, number: Expr) -> Text:
+        if number is S.Pi:
+            return Text("acos(-1)" if "pi" in self._ranks else "pi")
+        if number is S.Exp1:
+            return Text("exp(1)")
+        if number is S.ImaginaryUnit:
+            return Text("sqrt(-1)")
+        text = decimal(number) or f"{number.p}/{number.q}"
+        return Text(text, Binding.PRODUCT if "/" in text or text[0] == "-" else Binding.ATOM)
+
+    def sum(self, expr: Expr) -> Text:
+        plain = all(term.is_Atom or term.is_Pow for term in expr.args)
+        signed = sorted(map(self.signed, expr.args), key=lambda t: (t[0], plain and t[1].is_Number, self._key(t[1])))
+        words = [f"{'-' if minus else '+'} {self.print(term).within(Binding.PRODUCT)}" for minus, term in signed]
+        return Text(("-" if signed[0][0] else "") + " ".join(words)[2:], Binding.SUM)
+
+    def signed(self, term: Expr) -> tuple[bool, Expr]:
+        """Whether a term is best written with a minus, and what follows the sign."""
+        minus, factors = False, []
+        for factor in sympy.Mul.make_args(term):
+            base, exponent = factor.args if factor.is_Pow else (factor, S.One)
+            if factor.is_Number and factor.is_negative:
+                minus, factor = not minus, -factor
+            elif base.is_Add and exponent.is_Integer and all(a.as_coeff_Mul()[0].is_negative for a in base.args):
+                minus, factor = minus ^ bool(exponent % 2), (-base) ** exponent
+            if factor is not S.One:
+                factors.append(factor)
+        return minus, sympy.Mul(*factors, evaluate=False)
+
+    def product(self, expr: Expr) -> Text:
+        minus, size = self.signed(expr)
+        above, below = list[Text](), list[Text]()
+        for factor in sorted(sympy.Mul.make_args(size), key=self._factor_key):
+            if factor.is_Rational and factor.q > 1 and ((factor.p == 1 and factor.q <= 4) or not decimal(factor)):
+                above += [self.number(sympy.Integer(factor.p))] * (factor.p != 1)
+                below.append(self.number(sympy.Integer(factor.q)))
+            elif factor.is_Pow and _is_reciprocal(factor):
+                below.append(self.print(factor.base) if factor.exp == -1 else self.power(factor.base, -factor.exp))
+            else:
+                above.append(self.print(factor))
+        text = self.times(above or [self.number(S.One)]).within(Binding.PRODUCT)
+        if below:
+            text += self.over + self.times(below).within(Binding.POWER)
+        return Text("-" * minus + text, Binding.PRODUCT)
+
+    over = "/"
+
+    def times(self, factors: list[Text]) -> Text:
+        if len(factors) == 1:
+            return factors[0]
+        return Text("*".join(factor.within(Binding.POWER) for factor in factors), Binding.PRODUCT)
+
+    def power(self, base: Expr, exponent: Expr) -> Text:
+        if exponent is S.Half:
+            return Text(f"sqrt({self.text(base)})")
+        return Text(
+            f"{self.print(base).within(Binding.ATOM)}^{self.print(exponent).within(Binding.ATOM)}", Binding.POWER
+        )
+
+    def cases(self, expr: functions.Cases) -> Text:
+        *values, otherwise = (self.print(value).within(Binding.OR) for value in expr.values)
+        branches = [f"{value} if {self.text(test)} else " for test, value in zip(expr.tests, values, strict=True)]
+        return Text("".join(branches) + otherwise, Binding.CHOICE)
+
+    def function(self, expr: Expr) -> Text:
+        parts = [self.print(argument) for argument in expr.args]
+        if isinstance(expr, functions.Less | functions.AtMost):
+            sign, sides = "<" + "=" * isinstance(expr, functions.AtMost), [p.within(Binding.SUM) for p in parts]
+            if expr.args[0].is_number:
+                sign, sides = sign.replace("<", ">"), sides[::-1]
+            return Text(f" {sign} ".join(sides), Binding.COMPARISON)
+        if isinstance(expr, functions.And | functions.Or):
+            word, binding = (" and ", Binding.AND) if isinstance(expr, functions.And) else (" or ", Binding.OR)
+            truths = [{"0": "1 < 0", "1": "0 < 1"}.get(part.text) or part.within(binding + 1) for part in parts]
+            return Text(word.join(truths), binding)
+        if isinstance(expr, functions.Not):
+            return Text(f"not {parts[0].within(Binding.NOT)}", Binding.NOT)
+        if isinstance(expr, functions.DERIVATIVES):
+            operator = "D" if isinstance(expr, functions.Caputo) else "D_RL"
+            return Text(f"{operator}^{parts[0].within(Binding.ATOM)} {parts[1].text}", Binding.POWER)
+        if isinstance(expr, functions.MittagLeffler) and expr.args[1] == 1:
+            del parts[1]
+        name = functions.BY_NODE[expr.func].name if expr.func in functions.BY_NODE else expr.func.__name__.lower()
+        return Text(f"{name}({', '.join(part.text for part in parts)})")
+
+    def _key(self, expr: Expr) -> tuple[tuple[int, int, str], ...]:
+        """The first few names in an expression, the most variable kind first."""
+        if expr not in self._keys:
+            if expr.is_Symbol:
+                found = {(*self._ranks.get(expr.name, (_STATE + bool(self.spec), 0)), expr.name)}
+            else:
+                found = {name for argument in expr.args for name in self._key(argument)}
+            self._keys[expr] = tuple(sorted(found, key=lambda name: (-name[0], name))[:6])
+        return self._keys[expr]
+
+    def _factor_key(self, factor: Expr) -> tuple[object, ...]:
+        key, base = self._key(factor), factor.base if factor.is_Pow else factor
+        return not factor.is_Number, key[0][0] if key else _NUMBER, not base.is_Atom, key
+
+
+def _is_reciprocal(power: Expr) -> bool:
+    return bool(power.exp.is_Number and power.exp.is_negative)
+
+
+def decimal(number: Expr) -> str | None:
+    """A number in decimals, where that is exact and no longer than a fraction would be."""
+    if number.is_Rational:
+        places = next((k for k in range(number.q.bit_length() + 1) if 10**k % number.q == 0), None)
+        if places is None:
+            return None
+        value = Decimal(f"{number.p * 10**places // number.q}e-{places}")
+    else:
+        value = Decimal(repr(float(number)))
+        if not value.is_finite():
+            return str(float(number))
+    sign, figures, _ = value.as_tuple()
+    shown = "".join(map(str, figures)).rstrip("0") or "0"
+    if number.is_Rational and len(shown) > len(f"{number.p}{number.q}") + 1:
+        return None
+    if value == 0 or -5 < value.adjusted() < max(6, len(shown) + 3):
+        text = f"{value:f}"
+        return text.rstrip("0").rstrip(".") if "." in text else text
+    return f"{'-' * sign}{shown[0]}{'.' * (len(shown) > 1)}{shown[1:]}e{value.adjusted()}"
