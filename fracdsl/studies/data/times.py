@@ -1,0 +1,177 @@
+"""A column of dates or clock readings, as the time since an origin."""
+
+import calendar
+import re
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time, timedelta
+
+import numpy as np
+
+from fracdsl.diagnostics import bad_input
+from fracdsl.studies.data.numbers import Column, is_number
+from fracdsl.studies.data.sheets import Cell
+
+DAY = 86_400.0
+UNITS = {
+    "second": 1.0,
+    "minute": 60.0,
+    "hour": 3600.0,
+    "day": DAY,
+    "week": 7 * DAY,
+    "month": 365.25 / 12 * DAY,
+    "year": 365.25 * DAY,
+}
+DATE_ORDERS = {"day-first": "dmy", "month-first": "mdy"}
+
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: k for k, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
+_CLOCK = re.compile(
+    r"[ T,]{1,2}(\d\d?):(\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m)? ?(z|utc|gmt|[-+]\d\d(?::?\d\d)?)?$", re.I | re.A
+)
+_DURATION = re.compile(r"(\d{1,9}):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.A)
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? |(?<=\d)(st|nd|rd|th)\b", re.I)
+_ORDERS = ("dmy", "mdy", "ymd")
+
+
+def resembles_time(cell: Cell) -> bool:
+    return isinstance(cell, float) or cell[:1].isdigit() or is_number(cell) or _is_date(cell)
+
+
+def holds_numbers(column: Column) -> bool:
+    """Whether the times are plain numbers. 19780122 is a date, if all the others are."""
+    compact = (re.fullmatch(r"(19|20)\d{6}", _text(cell)) and _is_date(_text(cell)) for cell in column.cells)
+    first = column.cells[0]
+    return not all(compact) and (is_number(first) or not (_is_date(str(first)) or _DURATION.fullmatch(str(first))))
+
+
+def since_origin(
+    column: Column, origin: float | str | date | None, unit: str | None, order: str | None
+) -> tuple[np.ndarray, str]:
+    """Each cell's time since the origin, and words for how it was counted."""
+    if _DURATION.fullmatch(_text(column.cells[0])):
+        return _durations(column, origin, unit)
+    found, moments = _dates(column, order)
+    zero = min(moments) if origin is None else _origin(str(origin).strip(), found)
+    if zero.tzinfo is None:
+        zero = zero.replace(tzinfo=min(moments).tzinfo)
+    elif moments[0].tzinfo is None:
+        zero = zero.replace(tzinfo=None)
+    unit = unit or "day"
+    words = f"in {unit}s from {str(zero).removesuffix(' 00:00:00')}"
+    if unit in ("month", "year") and _monthly([zero, *moments]):
+        months = np.array([12.0 * (moment.year - zero.year) + moment.month - zero.month for moment in moments])
+        return months / (12 if unit == "year" else 1), words
+    return np.array([(moment - zero).total_seconds() for moment in moments]) / UNITS[unit], words
+
+
+def _text(cell: Cell) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else " ".join(cell.split())
+
+
+def _is_date(text: str) -> bool:
+    return any(_moment(_text(text), order) for order in _ORDERS)
+
+
+def _moment(text: str, order: str) -> datetime | None:
+    """A date, with or without a time of day. `order` says how to take three numbers that start with no full year."""
+    try:
+        clock = _CLOCK.search(text)
+        day = _day(text[: clock.start()] if clock else text, order)
+        if not clock:
+            return datetime.combine(day, time())
+        hour, rest, half, zone = clock.groups("")
+        hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+        moment = datetime.combine(day, time.fromisoformat(f"{hours:02}:{rest}{'' if zone.isalpha() else zone}"))
+        return moment.replace(tzinfo=UTC) if zone.isalpha() else moment
+    except (ValueError, KeyError, OverflowError):
+        return None
+
+
+def _day(text: str, order: str) -> date:
+    if re.fullmatch(r"\d{8}|\d{4}-W\d\d(-\d)?|\d{4}-\d\d-\d\d", text):
+        return date.fromisoformat(text)
+    parts = re.split(r"[-/., 年月日]+", _WEEKDAY.sub("", text).lower().rstrip(".日月"))
+    if len(parts) == 2 and any(len(part) == 4 and part.isdecimal() for part in parts):  # a month: its first day
+        parts, order = [*parts, "1"], "myd"
+    elif not parts[0].isdecimal():
+        order = "mdy"
+    elif len(parts) > 1 and not parts[1].isdecimal():
+        order = "dmy"
+    if len(parts[0]) == 4 and parts[0].isdecimal():
+        order = "ymd"
+    year, month, day = (dict(zip(order, parts, strict=True))[key] for key in "ymd")
+    if len(year) not in (2, 4) or not (year + day).isdecimal():
+        raise ValueError(text)
+    century = 0 if len(year) == 4 else 1900 if int(year) > 68 else 2000
+    return date(century + int(year), int(month) if month.isdecimal() else _MONTHS[month], int(day))
+
+
+def _dates(column: Column, chosen: str | None) -> tuple[str, list[datetime]]:
+    """The one order of day, month and year that suits the whole column, and the dates in it."""
+    texts = [_text(cell) for cell in column.cells]
+    numeric = [bool(re.match(r"\d\d?[-/. ]+\d\d?[-/. ]", text)) for text in texts]
+    readings, stops = {}, []
+    for order in [DATE_ORDERS[chosen]] if chosen else _ORDERS if any(numeric) else _ORDERS[:1]:
+        moments = []
+        for text in texts:
+            if not (moment := _moment(text, order)):
+                stops.append(len(moments))
+                break
+            moments.append(moment)
+        else:
+            readings[order] = moments
+    if not readings:
+        raise column.fault(max(stops), "bad-cell", "is no date like those above it", "write dates as 2024-01-31")
+    order, moments = next(iter(readings.items()))
+    zoned = [moment.tzinfo is not None for moment in moments]
+    # A spreadsheet that took some of a column for dates, and left the rest as text, has swapped day and month.
+    for kinds, problem in ((zoned, "one has a time zone"), (numeric, "day and month may have been swapped")):
+        if len(set(kinds)) > 1:
+            words = f"is not written like {column.where(0)}: {problem}"
+            raise column.fault(kinds.index(not kinds[0]), "ambiguous-data", words, "write all dates in one way")
+    for other, rival in readings.items():
+        # 23/01/20 could start with the year. That is believed only where it brings the dates closer together.
+        if rival != moments and (other != "ymd" or _span(rival) < _span(moments)):
+            index = next(k for k, moment in enumerate(moments) if moment != rival[k])
+            problem = f"may be {moments[index].date()} or {rival[index].date()}: day and month cannot be told apart"
+            hint = "use --dates day-first or --dates month-first, or write dates as 2024-01-31"
+            raise column.fault(index, "ambiguous-data", problem, hint)
+    return order, moments
+
+
+def _span(moments: Sequence[datetime]) -> timedelta:
+    return max(moments) - min(moments)
+
+
+def _origin(text: str, order: str) -> datetime:
+    """The origin, which is written like the column's dates or in a way that leaves no doubt."""
+    readings = {_moment(text, other) for other in _ORDERS[:2]} - {None}
+    moment = readings.pop() if len(readings) == 1 else _moment(text, order) if order != _ORDERS[0] else None
+    if moment is None:
+        raise bad_input("bad-option", f"the times are dates, so origin must be a date such as 2024-01-31, not '{text}'")
+    return moment
+
+
+def _monthly(moments: Sequence[datetime]) -> bool:
+    """Whether all fall on one day of the month, or on its last. Then months count whole, whatever their length."""
+    day = max(moment.day for moment in moments)
+    return len({moment.time() for moment in moments}) == 1 and all(
+        moment.day == min(day, calendar.monthrange(moment.year, moment.month)[1]) for moment in moments
+    )
+
+
+def _durations(column: Column, origin: float | str | date | None, unit: str | None) -> tuple[np.ndarray, str]:
+    if unit is None:
+        hint = "say what the model counts in, as in --time-unit minute"
+        raise column.fault(0, "ambiguous-data", "is in hours, minutes and seconds", hint)
+    seconds = [_seconds(_text(cell)) for cell in column.cells]
+    if None in seconds:
+        raise column.fault(seconds.index(None), "bad-cell", "is no time like 0:15:00")
+    if (zero := 0.0 if origin is None else _seconds(str(origin))) is None:
+        raise bad_input("bad-option", f"origin must be a time such as 9:30:00, as the column's are, not '{origin}'")
+    return (np.array(seconds, dtype=float) - zero) / UNITS[unit], f"in {unit}s from {origin or '0:00:00'}"
+
+
+def _seconds(text: str) -> float | None:
+    found = _DURATION.fullmatch(text)
+    return 3600 * int(found[1]) + 60 * int(found[2]) + float(found[3]) if found else None

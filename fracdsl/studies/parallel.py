@@ -1,0 +1,149 @@
+"""The one way to map work over a model: in this process, on local workers, or on a Dask cluster.
+
+Workers get the model's text and batches of plain values, never compiled objects.
+"""
+
+import math
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, as_completed
+from contextlib import ExitStack, closing
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+from fracdsl.diagnostics import ComputationError, bad_input, failure
+from fracdsl.language import parse
+from fracdsl.model import Model
+from fracdsl.options import whole
+from fracdsl.progress import progress
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+Batches = dict[int, Sequence[Any]]  # under the index of each one's first item
+Work = Callable[[Sequence[Any]], list[Any]]
+
+MOST_JOBS = 256
+LARGEST_BATCH = 100
+ATTEMPTS = 3  # of work whose worker dies
+CONNECT_SECONDS = 10
+WORKERLESS_SECONDS = 60
+# A library's own threads would only compete with the other workers.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def map_work(
+    task: Callable[[Model, Item], Answer],
+    model: Model,
+    items: Sequence[Item],
+    *,
+    description: str,
+    jobs: int = 1,
+    cluster: Any = None,
+) -> list[Answer]:
+    """`task(model, item)` for each item, in order. `cluster` is a scheduler's address, or a Dask cluster or client."""
+    jobs = whole("jobs", jobs, 1, MOST_JOBS)
+    if cluster is not None and jobs > 1:
+        raise bad_input("bad-option", "give either jobs or cluster, not both")
+    answers: list[Any] = [None] * len(items)
+    work = partial(_run_batch, task, str(model), model.spec.file)
+    if cluster is not None:
+        finished = _on_cluster(work, items, cluster)
+    elif min(jobs, len(items)) > 1:
+        finished = _on_workers(work, items, min(jobs, len(items)))
+    else:
+        finished = ((index, [task(model, item)]) for index, item in enumerate(items))
+    with progress(description, len(items)) as advance, closing(finished):
+        done = 0
+        for first, found in finished:
+            answers[first : first + len(found)] = found
+            advance(done := done + len(found))
+    return answers
+
+
+@lru_cache(maxsize=4)
+def _parsed(text: str, file: str) -> Model:
+    return parse(text, file)
+
+
+def _run_batch(task: Callable[[Model, Item], Answer], text: str, file: str, batch: Sequence[Item]) -> list[Answer]:
+    model = _parsed(text, file)
+    return [task(model, item) for item in batch]
+
+
+def _batches(items: Sequence[Any], workers: int) -> Batches:
+    """Several for each worker, so that all end together."""
+    size = min(math.ceil(len(items) / (8 * workers)), LARGEST_BATCH) or 1
+    return {first: items[first : first + size] for first in range(0, len(items), size)}
+
+
+def _on_workers(work: Work, items: Sequence[Any], jobs: int) -> Generator[tuple[int, list[Any]], None, None]:
+    # Unlike multiprocessing's, loky's workers do not run the caller's script again. They talk through pipes.
+    from loky import get_reusable_executor
+
+    pending = _batches(items, jobs)
+    for _ in range(ATTEMPTS):
+        pool = get_reusable_executor(jobs, timeout=60, env=ONE_THREAD)
+        try:
+            futures = {pool.submit(work, batch): first for first, batch in pending.items()}
+            for future in as_completed(futures):
+                yield futures[future], future.result()
+                del pending[futures[future]]
+            return
+        except BrokenExecutor:
+            continue
+        except BaseException:
+            pool.shutdown(kill_workers=True)
+            raise
+    raise _workers_die()
+
+
+def _on_cluster(work: Work, items: Sequence[Any], cluster: Any) -> Generator[tuple[int, list[Any]], None, None]:
+    """The scheduler itself hands a dead worker's batches to the others."""
+    try:
+        import distributed
+    except ImportError:
+        raise bad_input("no-cluster", "a cluster needs Dask", 'install it: pip install "fracdsl[cluster]"') from None
+
+    with ExitStack() as stack:
+        client = cluster if isinstance(cluster, distributed.Client) else stack.enter_context(_connect(cluster))
+        try:
+            batches = _batches(items, _await_workers(client))
+            futures = dict(zip(client.map(work, batches.values(), pure=False), batches, strict=True))
+            stack.callback(futures.clear)  # a future that nobody holds is cancelled
+            while futures:
+                try:
+                    done = distributed.wait(list(futures), timeout=5, return_when="FIRST_COMPLETED").done
+                except TimeoutError:
+                    _await_workers(client)
+                    continue
+                for future, found in zip(done, client.gather(list(done)), strict=True):
+                    yield futures.pop(future), found
+        except distributed.KilledWorker:
+            raise _workers_die() from None
+        except (OSError, CancelledError, ImportError) as fault:
+            hint = "the scheduler must stay up, and it and each worker need this version of fracdsl"
+            raise failure("cluster-failed", f"the cluster did not finish the work: {fault}", hint) from None
+
+
+def _connect(cluster: Any) -> Any:
+    from distributed import Client
+
+    address = getattr(cluster, "scheduler_address", cluster)
+    hint = "give the address of a running Dask scheduler, such as tcp://127.0.0.1:8786"
+    if not (isinstance(address, str) and address.strip()):  # with no address, Dask would start a cluster of its own
+        raise bad_input("no-cluster", f"'{address}' is no address", hint)
+    try:
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as fault:
+        raise bad_input("no-cluster", f"cannot reach a scheduler at '{address}': {fault}", hint) from None
+
+
+def _await_workers(client: Any) -> int:
+    try:
+        client.wait_for_workers(1, timeout=WORKERLESS_SECONDS)
+    except TimeoutError:
+        raise failure("cluster-failed", f"the cluster has had no worker for {WORKERLESS_SECONDS} s") from None
+    return max(1, sum(client.nthreads().values()))
+
+
+def _workers_die() -> ComputationError:
+    return failure("workers-died", "workers died on the same work several times", "are they short of memory?")
