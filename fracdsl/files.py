@@ -26,6 +26,17 @@ def read_bytes(path: FileName, megabytes: int) -> bytes:
     return content
 
 
+def decode(content: bytes, path: FileName) -> str:
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\0" in text:  # UTF-16 without a mark is valid UTF-8, but no text
+        hint = "save it again with the encoding UTF-8"
+        raise bad_input("not-utf8", f"{path} is not UTF-8 text", hint, Place(str(path)))
+    return text
+
+
 def check_target(path: FileName, inputs: Iterable[FileName] = ()) -> None:
     """Refuse a path that cannot be written. Call it before long work."""
     target = Path(os.path.realpath(path))

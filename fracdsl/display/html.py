@@ -89,4 +89,5 @@ def _for_screens(wide: str, narrow: str) -> str:
 def _rows(table: document.Table) -> Iterator[str]:
     kinds = [" class=number" * numeric for numeric in table.numeric_columns()]
     for tag, row in (("th", table.header), *(("td", row) for row in table.rows)):
-        yield f"<tr>{''.join(f'<{tag}{kind}>{_words(cell)}</{tag}>' for kind, cell in zip(kinds, row, strict=True))}</tr>\n"
+        cells = (f"<{tag}{kind}>{_words(cell)}</{tag}>" for kind, cell in zip(kinds, row, strict=True))
+        yield f"<tr>{''.join(cells)}</tr>\n"

@@ -119,7 +119,8 @@ def _block(block: Block, gallery: Gallery) -> str:
             lines = (_code(line) + r"\strut\par" for line in text.splitlines())
             return "\n".join([r"{\small\raggedright\setlength{\parskip}{0pt}", *lines, "}"])
         case document.Picture(draw, caption):
-            image = rf"\includegraphics[width=\linewidth,height=0.8\textheight,keepaspectratio]{{{gallery.add(draw(), 'pdf')}}}"
+            path = gallery.add(draw(), "pdf")
+            image = rf"\includegraphics[width=\linewidth,height=0.8\textheight,keepaspectratio]{{{path}}}"
             return "\n".join(
                 [r"\begin{minipage}{\linewidth}", image + r"\par", rf"\small {_words(caption)}", r"\end{minipage}"]
             )

@@ -7,7 +7,8 @@ from importlib.resources.abc import Traversable
 from sympy import Expr
 
 from fracdsl.diagnostics import ModelError, Place, bad_input, did_you_mean
-from fracdsl.files import FileName, read_bytes
+from fracdsl.expressions import unmarked
+from fracdsl.files import FileName, decode, read_bytes
 from fracdsl.language.meaning import Meaning
 from fracdsl.language.outline import Outline
 from fracdsl.language.resolve import resolve
@@ -33,13 +34,7 @@ def load(path: FileName) -> Model:
         hint = did_you_mean(name, [*_bundled(), *filter(os.path.isfile, [f"{name}.frac"])])
         message = f"there is no file {name}, and no example of that name"
         raise bad_input("unreadable-file", message, hint or "fracdsl examples lists the examples", Place(name))
-    try:
-        text = read_bytes(path, _MEGABYTES).decode()
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:  # which is how UTF-16 looks
-        raise bad_input("encoding", f"{name} is not UTF-8 text", "save it again with the encoding UTF-8", Place(name))
-    return parse(text, name)
+    return parse(decode(read_bytes(path, _MEGABYTES), path), name)
 
 
 def examples() -> dict[str, Model]:
@@ -59,9 +54,9 @@ def constant(text: str, what: str = "the value") -> Expr:
         found = outline.names.get("value")
         if outline.errors:
             raise ModelError(outline.errors)
-        if found and found.kind == "parameter" and found.body and found.body.kind != "unset":
-            if found.body.end >= len(outline.source.text.rstrip()):
-                return Meaning(outline).value(found.body)
+        body = found.body if found and found.kind == "parameter" else None
+        if body and body.kind != "unset" and body.end >= len(outline.source.text.rstrip()):
+            return unmarked([Meaning(outline).value(body)])[0]
         reason, hint = "", None
     except ModelError as fault:
         reason, hint = f": {fault.diagnostics[0].message}", fault.diagnostics[0].hint

@@ -45,7 +45,7 @@ class Meaning:
         self._bodies: dict[tuple[object, ...], Expr] = {}
         self._inlined = self._inlined_before = 0
 
-    def value(self, node: Node, scope: Scope = Scope()) -> Expr:  # noqa: B008
+    def value(self, node: Node, scope: Scope = Scope()) -> Expr:
         self._inlined_before = self._inlined
         try:
             return self._number(node, scope)
@@ -53,13 +53,13 @@ class Meaning:
             code, problem = arithmetic.TOO_LONG
             raise self.source.fault(node, code, f"this expression {problem}") from None
 
-    def both_forms(self, node: Node, scope: Scope = Scope()) -> tuple[Expr, Expr]:  # noqa: B008
+    def both_forms(self, node: Node, scope: Scope = Scope()) -> tuple[Expr, Expr]:
         """With definitions as symbols, and with them inlined."""
         self._uses_definition = False
         inlined = self.value(node, scope)
         return (self.value(node, replace(scope, inline=False)) if self._uses_definition else inlined), inlined
 
-    def constant(self, node: Node, what: str, scope: Scope = Scope()) -> Expr:  # noqa: B008
+    def constant(self, node: Node, what: str, scope: Scope = Scope()) -> Expr:
         found = self.value(node, scope)
         if self.varies(found):
             raise self.source.fault(
