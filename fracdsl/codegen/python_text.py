@@ -1,0 +1,113 @@
+"""Python source as text: names that are safe to use, lines that fit, and a user's words kept out of the code."""
+
+import keyword
+import re
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+
+WIDTH = 100
+INDENT = "    "
+
+# What the generated methods use themselves. All the module's own globals start with an underscore.
+_TAKEN = frozenset({"self", "torch", "math", "functools", "abs", "derivative", "margin", *keyword.kwlist})
+
+
+class Identifiers:
+    """The one place where a model's names become Python's. Each is kept as it is, if it can be."""
+
+    def __init__(self, names: Iterable[str], reserved: Iterable[str] = ()) -> None:
+        self._used = {*_TAKEN, *reserved}
+        self._known = {
+            name: name for name in names if name.isidentifier() and name[0] != "_" and name not in self._used
+        }
+        self._used.update(self._known)
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self._known:
+            self._known[name] = self.fresh(_spelled(name))
+            self._used.add(self._known[name])
+        return self._known[name]
+
+    def fresh(self, wish: str) -> str:
+        """A name that nothing of the model's has."""
+        while wish in self._used:
+            wish += "_"
+        return wish
+
+
+def _spelled(name: str) -> str:
+    """u'' as ddu, u(0) as u_0, D^1.5 u as D_1_5_u."""
+    marked = "d" * name.count("'") + name.replace("'", "")
+    word = "".join(letter if f"x{letter}".isidentifier() else "_" for letter in marked)
+    word = re.sub("_+", "_", word).strip("_")
+    return word if word.isidentifier() else f"v{word}"
+
+
+def quoted(text: str) -> str:
+    return f'"{escaped(text)}"'
+
+
+def escaped(text: str, quotes: str = '"') -> str:
+    """Text that means itself inside a string: no escape of its own, no closing quotes, nothing invisible."""
+    text = text.replace("\\", "\\\\").replace(quotes, '\\"' * len(quotes))
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def in_docstring(text: str, indent: str = "") -> str:
+    lines = re.split(r"\r\n|\r|\n", text.strip("\ufeff\r\n"))
+    return "\n".join(escaped((indent + line.expandtabs(4)).rstrip(), '"""') for line in lines)
+
+
+def fitted(code: str, depth: int) -> list[str]:
+    """Code that stands inside brackets, broken before its outermost + or - that fills half a line, or at any space."""
+    lines, indent, line = [], INDENT * depth, list[str]()
+    for word in re.findall(r'(?:"[^"]*"|\S)+', code):
+        if line and len(indent + " ".join([*line, word])) > WIDTH:
+            nesting = list(accumulate(each.count("(") - each.count(")") for each in line))
+            signs = [k for k, each in enumerate(line) if each in ("+", "-", "|", "&") and 2 * k >= len(line)]
+            cut = min(reversed(signs), key=nesting.__getitem__, default=len(line))
+            lines.append(indent + " ".join(line[:cut]))
+            line = line[cut:]
+        line.append(word)
+    return [*lines, indent + " ".join(line)]
+
+
+def statement(head: str, value: str, depth: int) -> list[str]:
+    """`head` and `value` on one line, or with the value in brackets on several."""
+    indent = INDENT * depth
+    if len(line := f"{indent}{head} {value}") <= WIDTH:
+        return [line]
+    return [f"{indent}{head} (", *fitted(value, depth + 1), f"{indent})"]
+
+
+def bracketed(opening: str, items: Sequence[str], closing: str, depth: int) -> list[str]:
+    """Items between brackets, on one line if they fit, or else filling several."""
+    indent, joined = INDENT * depth, ", ".join(items)
+    if len(line := f"{indent}{opening}{joined}{closing}") <= WIDTH:
+        return [line]
+    return [indent + opening, *fitted(joined + ",", depth + 1), indent + closing.lstrip(",")]
+
+
+def listed(opening: str, items: Sequence[tuple[str, str]], closing: str, depth: int) -> list[str]:
+    """Items between brackets, each on its own line with its remark."""
+    if not items:
+        return [INDENT * depth + opening + closing]
+    lines, indent = [INDENT * depth + opening], INDENT * (depth + 1)
+    for item, remark in items:
+        line = f"{indent}{item}," + (f"  # {remark}" if remark else "")
+        above = [f"{indent}# {remark}"[:WIDTH].rstrip()] if remark else []
+        lines += [line] if len(line) <= WIDTH else [*above, *fitted(f"{item},", depth + 1)]
+    return [*lines, INDENT * depth + closing]
+
+
+def tuple_of(name: str, items: Sequence[str], depth: int) -> list[str]:
+    return bracketed(f"{name} = (", items, ",)" if len(items) == 1 else ")", depth)
+
+
+def unpacking(names: Sequence[str], call: str, arguments: Sequence[str], depth: int) -> list[str]:
+    """`a, b = call(arguments)`."""
+    indent = INDENT * depth
+    target = f"({names[0]},)" if len(names) == 1 else ", ".join(names)
+    if len(f"{indent}{target} = {call}(") <= WIDTH:
+        return bracketed(f"{target} = {call}(", arguments, ")", depth)
+    return [f"{indent}(", *fitted(", ".join(names) + ",", depth + 1), *bracketed(f") = {call}(", arguments, ")", depth)]
