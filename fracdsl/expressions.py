@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from functools import partial
 
 from sympy import Add, Expr, Mul, S
 
@@ -73,8 +74,12 @@ def _linear(node: Expr, parts: list[dict[Expr, Expr]]) -> dict[Expr, Expr] | Non
         return {key: Mul(*others, coefficient) for key, coefficient in parts[holding[0]].items()}
     if isinstance(node, Cases) and all(index % 2 or index == len(parts) - 1 for index in holding):
         by_value = dict(zip(node.args, parts, strict=True))
-        return {key: node.mapped(lambda value, key=key: by_value[value].get(key, S.Zero)) for key in keys}
+        return {key: node.mapped(partial(_coefficient, by_value, key)) for key in keys}
     return None
+
+
+def _coefficient(parts: Mapping[Expr, Mapping[Expr, Expr]], key: Expr, value: Expr) -> Expr:
+    return parts[value].get(key, S.Zero)
 
 
 def numeric(expr: Expr) -> Numeric:

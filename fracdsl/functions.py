@@ -213,7 +213,7 @@ def mittag_leffler(a: float, b: float, z: float) -> float:
         return float(mpmath.rgamma(b))
     # The library's closed forms for these cancel near z = 0, and the last is three times too large.
     if (a, b) in ((1, 2), (2, 2), (3, 1)):
-        a = math.nextafter(a, 0)
+        a += 2 * math.ulp(a)
     value = library(complex(z), a, b) if a > 0 and math.isfinite(z) else None
     return math.nan if value is None else value.real
 

@@ -116,8 +116,8 @@ def _block(block: Block, gallery: Gallery) -> str:
         case document.Table():
             return "\n\n".join(map(_table, document.narrowed(block, _TABLE_WIDTH)))
         case document.Listing(text):
-            lines = (_code(line) + r"\strut\par" for line in text.splitlines())
-            return "\n".join([r"{\small\raggedright\setlength{\parskip}{0pt}", *lines, "}"])
+            rows = (_code(line) + r"\strut\par" for line in text.splitlines())
+            return "\n".join([r"{\small\raggedright\setlength{\parskip}{0pt}", *rows, "}"])
         case document.Picture(draw, caption):
             path = gallery.add(draw(), "pdf")
             image = rf"\includegraphics[width=\linewidth,height=0.8\textheight,keepaspectratio]{{{path}}}"

@@ -58,7 +58,7 @@ class Latex:
         return text
 
     def sign(self, sign: str, leading: bool = False) -> str:
-        spelt = r",\ " if sign == "," else LATEX_SIGNS.get(sign, sign)
+        spelt = r",\;" if sign == "," else LATEX_SIGNS.get(sign, sign)
         return spelt if leading or sign in ",′/()?" else f" {spelt.strip()} "
 
     def word(self, word: str) -> str:

@@ -132,10 +132,10 @@ def _matrix(matrix: document.Matrix, width: int) -> Iterator[RenderableType]:
         return
     edges = ["[]"] if len(cells) == 1 else ["⎡⎤", *["⎢⎥"] * (len(cells) - 2), "⎣⎦"]
     lines = []
-    for index, (row, (left, right)) in enumerate(zip(cells, edges, strict=True)):
+    for index, (row, edge) in enumerate(zip(cells, edges, strict=True)):
         lead = f"{matrix.name} = " if index == (len(cells) - 1) // 2 else " " * (cell_len(matrix.name) + 3)
         padded = (cell + " " * (size - cell_len(cell)) for cell, size in zip(row, widths, strict=True))
-        lines.append(f"  {lead}{left} {'   '.join(padded)} {right}")
+        lines.append(f"  {lead}{edge[0]} {'   '.join(padded)} {edge[1]}")
     grid = Grid.grid()
     grid.add_row(Text("\n".join(lines), "cyan"))
     yield grid

@@ -92,6 +92,7 @@ def _check_characters(token: Node, source: Source) -> None:
 
 def explain(statement: Sequence[Node], index: int, source: Source, defined: Collection[str]) -> ModelError:
     """Why the grammar is stuck at the token with this index."""
+    hint: str | None
     kinds = [token.kind for token in statement]
     here, before = statement[min(index, len(statement) - 1)], statement[max(index - 1, 0)]
     if reserved := _reserved_word(statement, index):

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 import lark
 
 REFUSED_OPERATORS = {"D_CF": "Caputo–Fabrizio", "D_ABC": "Atangana–Baleanu", "D_ABR": "Atangana–Baleanu"}
+_OPERATORS = ("D", "D_RL", *REFUSED_OPERATORS)
+# Typeset formulas also have the fractional integral, and the right-sided operators of adjoint equations.
+_OPERATORS_OF_RULE = {"statement": _OPERATORS, "formula": (*_OPERATORS, "I", "D_T", "I_T")}
 OPENING = {"LPAR": "RPAR", "LSQB": "RSQB", "LBRACE": "RBRACE"}
 CLOSING = set(OPENING.values())
 
@@ -87,7 +90,7 @@ def tree(statement: Sequence[Node], rule: str = "statement") -> Node:
     parser = _parser().parse_interactive(start=rule)
     index = 0
     try:
-        for index, token in enumerate(_with_operators(statement)):  # noqa: B007
+        for index, token in enumerate(_with_operators(statement, rule)):  # noqa: B007
             parser.feed_token(lark.Token(token.kind, token))
         index = len(statement)
         return parser.feed_eof()
@@ -95,9 +98,9 @@ def tree(statement: Sequence[Node], rule: str = "statement") -> Node:
         raise Stuck(index) from None
 
 
-def operand_index(statement: Sequence[Node], index: int) -> int | None:
+def operand_index(statement: Sequence[Node], index: int, rule: str = "statement") -> int | None:
     """If the token at `index` is a `D` that an order and then a name or `(` follow, the index of that last one."""
-    if statement[index].kind != "NAME" or statement[index].text not in ("D", "D_RL", *REFUSED_OPERATORS):
+    if statement[index].kind != "NAME" or statement[index].text not in _OPERATORS_OF_RULE[rule]:
         return None
     at, count = index + 1, len(statement)
     if at < count and statement[at].kind == "_POWER":
@@ -121,10 +124,10 @@ def closing_index(statement: Sequence[Node], opening: int) -> int:
     return len(statement) - 1
 
 
-def _with_operators(statement: Sequence[Node]) -> Iterator[Node]:
+def _with_operators(statement: Sequence[Node], rule: str) -> Iterator[Node]:
     operand = None
     for index, token in enumerate(statement):
-        found = operand_index(statement, index) if index != operand else None
+        found = operand_index(statement, index, rule) if index != operand else None
         if found is None:
             yield token
         else:

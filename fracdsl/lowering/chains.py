@@ -46,7 +46,7 @@ class Chains:
         self._orders = [[spec.numeric(term.order) for term in terms] for terms in self.groups]
 
     def shape(self, values: Mapping[str, float]) -> Shape:
-        shape, faults = [], list[Diagnostic]()
+        shape, faults = list[tuple[int, tuple[Level | None, ...]]](), list[Diagnostic]()
         for (terms, states), numerics in zip(self.groups.items(), self._orders, strict=True):
             orders = [round(order(values), _DIGITS) for order in numerics]
             if len(terms) == 1 and 0 < orders[0] <= HIGHEST_ORDER and not terms[0].is_riemann_liouville:
@@ -129,7 +129,7 @@ class _Links:
         return [linear_parts(equation, self.tops) for equation in substitute(equations, self.replacements)]
 
     def right_sides(self, solved: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
-        rates = {}
+        rates: dict[Unknown, Expr] = {}
         for top, state in self.tops.items():
             chain = self.chains[state]
             rates |= dict(zip(chain, [*(link.symbol for link in chain[1:]), solved[top]], strict=True))

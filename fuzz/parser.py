@@ -1,0 +1,61 @@
+"""Coverage-guided fuzzing of the language: any text gives a model or a `ModelError`, and soon.
+
+python fuzz/parser.py -max_total_time=600 -timeout=20 -max_len=1500
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+import lark  # noqa: F401  (loaded first, so that only fracdsl is instrumented)
+import sympy  # noqa: F401
+
+with atheris.instrument_imports(include=["fracdsl"]):
+    from fracdsl import ModelError
+    from fracdsl.checking import check
+    from fracdsl.functions import BUILTINS
+    from fracdsl.language import examples, parse
+    from fracdsl.language.printing import formula
+    from fracdsl.lowering import lower
+
+WORDS = [
+    *(f"{name}(" for name in (*BUILTINS, "integral", "final")),
+    *"D^a |D_RL^0.3 |D²| if | else | and | or | not | in [0, 1]|u(0)|u'|''|(t)|1e308|1e-300|^-1|/0|pi|e^|?|<=".split(
+        "|"
+    ),
+    *("model ", "control ", "exact ", "infected ", "minimize ", "⁻¹", "β₁", "′", "\n  + "),
+]
+SEEDS = [
+    "u' + 2*v' = 1; k*u' - v' = f(t, u); f(a, b) = a*b; k = ? in [1, 2]\nu(0) = 2 - v(0), v(0) = 1",
+    "b(t) = 1 if 0 < t < 1 or not t > 3 else min(t, 2); D^0.5 u = b(t + 1)*new(u)^2.5 - 12^0.1234",
+]
+
+
+def one_input(content: bytes) -> None:
+    try:
+        model = parse(content.decode(errors="ignore"))
+    except ModelError as fault:
+        assert all(found.code and found.message for found in fault.diagnostics)
+        return
+    checked = check(model)
+    checked.to_dict()
+    checked._repr_html_()
+    for expr in lower(model).form.rhs:
+        formula(expr, model.spec)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        corpus, dictionary = Path(folder, "corpus"), Path(folder, "words")
+        corpus.mkdir()
+        for index, text in enumerate([*SEEDS, *map(str, examples().values())]):
+            lines = (line.split('"')[0] for line in text.splitlines() if line and not line.startswith("#"))
+            (corpus / str(index)).write_text("\n".join(lines), encoding="utf-8")
+        dictionary.write_text("".join('"' + "".join(f"\\x{b:02x}" for b in word.encode()) + '"\n' for word in WORDS))
+        atheris.Setup([*sys.argv, f"-dict={dictionary}", str(corpus)], one_input)
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""Formulas keep their meaning in print, and users' text stays text."""
+
+import pytest
+
+from fracdsl.display import html, latex, markdown, terminal
+from fracdsl.display.document import Code, Math, Paragraph, Section, Table, Verdict, narrowed
+from fracdsl.display.figures import Gallery, figure_bytes, label, literal, panels
+from fracdsl.display.notation import LATEX
+from fracdsl.display.typeset import joined, typeset
+from fracdsl.files import csv_text
+
+HOSTILE = "<b onclick=x>[bold]a[/bold] \x1b[2J \\input{x} $5 & 50% *b* [l](u) `c` #"
+SECTIONS = [
+    Section(HOSTILE, [Paragraph((HOSTILE, Code(HOSTILE), Math(HOSTILE))), Verdict(HOSTILE, HOSTILE, "good", HOSTILE)]),
+    Section("", [Table([HOSTILE], [[HOSTILE]])]),
+]
+
+
+def tex(source, **how):
+    return joined(typeset(source, LATEX, **how)).markup.replace(" ", "").replace(r"\,", "")
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("D^alpha S = -beta*S*I/N", r"D^{\alpha}S=-\frac{\betaSI}{N}"),
+        ("a/b*c", r"\frac{a}{b}c"),
+        ("a/b/c", r"\frac{a}{bc}"),
+        ("a - (b - c)", "a-(b-c)"),
+        ("a*-b", "a(-b)"),
+        ("x*2*3", r"x\cdot2\cdot3"),
+        ("beta1^2 + A_β + λ_F_N", r"\beta_{1}^{2}+A_{\beta}+\lambda_{F_{N}}"),
+        ("2.5e-07", r"2.5\times10^{-7}"),
+        ("1e3^x", "{(10^{3})}^{x}"),
+        ("u''(0) <= abs(x)", r"u''(0)\le|x|"),
+        ("ml(a, b, z)", r"E_{a,\;b}(z)"),
+        ("I_T^(1 - a) w", "I_{T}^{1-a}w"),
+        ("_x__y", r"\mathit{\_x\_\_y}"),
+    ],
+)
+def test_latex_of_a_formula(source, expected):
+    assert tex(source) == expected
+
+
+def test_a_flat_quotient_keeps_its_brackets():
+    assert tex("(a + b)/(c*d)*x + p/q/r", inline=True) == "((a+b)/(cd))x+p/(qr)"
+
+
+def test_a_long_formula_comes_in_pieces_that_fit():
+    terms = " + ".join(f"beta{k}*I{k}" for k in range(30))
+    assert max(piece.width for piece in typeset(f"R_0 = sqrt(({terms})/({terms}))*S", LATEX, 30)) <= 30
+
+
+def test_text_stays_text_in_html():
+    page = html.page(HOSTILE, SECTIONS)
+    assert "<b " not in page and "\x1b" not in page and "&lt;b onclick" in page
+
+
+def test_text_stays_text_in_latex():
+    page = latex.page(HOSTILE, SECTIONS, Gallery(""))
+    assert r"\input" not in page and r"\$5 \& 50\%" in page
+
+
+def test_text_stays_text_in_markdown():
+    page = markdown.page(HOSTILE, SECTIONS, Gallery(""))
+    assert "<b" not in page and "[l](u)" not in page and r"\$5" in page and "`c`" not in page
+
+
+def test_text_stays_text_on_a_terminal():
+    text = terminal.as_text(SECTIONS, [])
+    assert "[bold]a[/bold]" in text and "\x1b" not in text
+
+
+def test_text_stays_text_in_a_spreadsheet():
+    assert csv_text({"=a": ["@b", -0.1, float("nan")]}).splitlines() == ["'=a", "'@b", "-0.1", '""']
+
+
+def test_any_name_labels_a_figure():
+    figure, (panel,) = panels(1)
+    for name in ("A_β", "_", "__x_", "D^1.5 u", "u'(0)", "病人", "é_1", "D^(1 - a) A", "Α"):
+        panel.plot([0, 1], label=label(name))
+    panel.legend(title=literal(r"$\bad$"))
+    assert figure_bytes(figure, "svg") == figure_bytes(figure, "svg")
+
+
+def test_a_wide_table_is_split_and_keeps_its_first_column():
+    parts = list(narrowed(Table(list("tabcde"), [[1234.56] * 6]), 30))
+    assert [part.header for part in parts] == [["t", "a", "b"], ["t", "c", "d"], ["t", "e"]]
