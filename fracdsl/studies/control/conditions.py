@@ -1,0 +1,129 @@
+"""Pontryagin's principle for the first-order form D^a y = f, as Agrawal (2004) derives it for fractional orders."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+from sympy import Expr, S, Symbol
+
+from fracdsl.display.document import Block, Equations, Math, Paragraph, Table, Words
+from fracdsl.expressions import names_in, nodes
+from fracdsl.functions import Stepwise
+from fracdsl.language.printing import formula
+from fracdsl.studies.control.laws import Law, control_law
+from fracdsl.studies.control.problem import costs, gradient
+from fracdsl.system import System, Unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Conditions:
+    """What an optimum must satisfy. The dictionaries are by unknown, or by control."""
+
+    system: System
+    hamiltonian: Expr
+    multipliers: dict[str, Symbol]
+    adjoints: dict[str, Expr]  # dH/dy, which equals the right-sided Riemann-Liouville derivative of the multiplier
+    final: dict[str, Expr]  # the right-sided integral of order 1 - a of the multiplier, at the end
+    switching: dict[str, Expr]  # dH/du
+    laws: dict[str, Law]
+
+    @staticmethod
+    def of(system: System) -> "Conditions":
+        form, spec = system.form, system.form.spec
+        running, final = costs(spec)
+        taken, multipliers = {*spec.inputs, *spec.states, *spec.definitions, spec.variable.name}, {}
+        for unknown in form.unknowns:
+            link = [other for other in form.unknowns if other.state == unknown.state].index(unknown)
+            name = f"λ_{unknown.state}{link or ''}"
+            while name in taken:
+                name = "λ" + name
+            taken.add(name)
+            multipliers[unknown.name] = Symbol(name)
+        hamiltonian = sympy.Add(running, *(m * f for m, f in zip(multipliers.values(), form.rhs, strict=True)))
+        controls = [found.symbol for found in spec.controls.values()]
+        return Conditions(
+            system,
+            hamiltonian,
+            multipliers,
+            dict(zip(form.names, gradient(hamiltonian, form.symbols), strict=True)),
+            dict(zip(form.names, gradient(final, form.symbols), strict=True)),
+            dict(zip(spec.controls, gradient(hamiltonian, controls), strict=True)),
+            {name: control_law(hamiltonian, name, system.model) for name in spec.controls},
+        )
+
+    def _text(self, expr: Expr) -> str:
+        return formula(expr, self.system.form.spec)
+
+    def payload(self) -> dict[str, Any]:
+        def texts(formulas: dict[str, Any]) -> dict[str, str | None]:
+            return {name: None if expr is None else self._text(expr) for name, expr in formulas.items()}
+
+        return {
+            "hamiltonian": self._text(self.hamiltonian),
+            "multipliers": texts(self.multipliers),
+            "adjoints": texts(self.adjoints),
+            "final": texts(self.final),
+            "switching": texts(self.switching),
+            "controls": texts({name: law.formula for name, law in self.laws.items()}),
+        }
+
+    def blocks(self) -> list[Block]:
+        spec = self.system.form.spec
+        negated = ", of the negated objective," if spec.objective and spec.objective.maximize else ""
+        name = next(name for name in ("H", "Ham", "Hamiltonian", "ℋ") if name not in {*spec.inputs, *spec.outputs})
+        return [
+            Paragraph(f"The Hamiltonian{negated} is"),
+            Equations([Math(f"{name} = {self._text(self.hamiltonian)}")]),
+            *self._adjoint_blocks(),
+            *(block for control in self.laws for block in self._law_blocks(control)),
+        ]
+
+    def _adjoint_blocks(self) -> list[Block]:
+        system, end = self.system, self.system.interval[1]
+        fractional = min(system.orders) < 1
+        lines, rows = [], list[list[Words]]()
+        for unknown, order in zip(system.form.unknowns, system.orders, strict=True):
+            multiplier, slope = self.multipliers[unknown.name].name, self.adjoints[unknown.name]
+            whole = unknown.order is S.One or not fractional
+            left = f"-{multiplier}'" if whole else f"D_T^{_exponent(self._text(unknown.order))} {multiplier}"
+            lines.append(Math(f"{left} = {self._text(slope)}"))
+            ending = multiplier if order == 1 else f"I_T^({self._text(1 - unknown.order)}) {multiplier}"
+            rows.append([Math(unknown.name), self._end_condition(unknown, ending)])
+        blocks: list[Block] = [Paragraph("The adjoints obey"), Equations(lines)]
+        blocks.append(Table(["Unknown", ("Condition at ", Math(f"{system.form.spec.variable} = {end:g}"))], rows))
+        if fractional:
+            note = " are the right-sided Riemann–Liouville derivative and integral, which reach to the interval's end."
+            note += " Below order 1, an adjoint whose end condition is not zero grows without bound there."
+            blocks.append(Paragraph((Math("D_T"), " and ", Math("I_T"), note)))
+        if system.boundary:
+            note = "Each condition away from the start adds a point source to its unknown's adjoint. The sources"
+            blocks.append(Paragraph(f"{note} are those that make the objective stationary in the free start values."))
+        if any(isinstance(node, Stepwise) and self._moves(node) for node in nodes([self.hamiltonian])):
+            blocks.append(Paragraph("These hold between the model's switches. An adjoint jumps where a state trips one."))
+        return blocks
+
+    def _moves(self, expr: Expr) -> bool:
+        return not names_in([expr]).isdisjoint(self.system.form.names)
+
+    def _end_condition(self, unknown: Unknown, ending: str) -> Words:
+        stated = Math(f"{ending} = {self._text(self.final[unknown.name])}")
+        system = self.system
+        fixed = [b for b in system.boundary if system.form.unknowns[b.unknown] == unknown and b.point == system.interval[1]]
+        return (Math(ending), " is free, since ", Math(fixed[0].condition.name), " is given") if fixed else stated
+
+    def _law_blocks(self, control: str) -> list[Block]:
+        law, slope = self.laws[control], Math(self._text(self.switching[control]))
+        if law.formula is None:
+            words = " minimises the Hamiltonian within its bounds. No formula was found; between the bounds it solves"
+            return [Paragraph((Math(control), words)), Equations([Math(f"{slope.source} = 0")])]
+        blocks: list[Block] = [
+            Paragraph(("The Hamiltonian is least, within the bounds of ", Math(control), ", at")),
+            Equations([Math(f"{control} = {self._text(law.formula)}")]),
+        ]
+        if law.kind == "switching" and control not in names_in([self.switching[control]]):
+            blocks.append(Paragraph(("Where ", slope, " stays at zero, the arc is singular, and this rule is silent.")))
+        return blocks
+
+
+def _exponent(text: str) -> str:
+    return text if text.replace(".", "").isalnum() else f"({text})"

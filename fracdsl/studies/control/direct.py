@@ -1,0 +1,179 @@
+"""The direct method: optimise the controls at their knots, halve the pieces, and go on until the cost settles."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fracdsl.progress import progress
+from fracdsl.studies.control.arcs import with_switches
+from fracdsl.studies.control.mesh import MOST_CELLS, resolved, solved
+from fracdsl.studies.control.newton import Descent, descend, open_bounds
+from fracdsl.studies.control.plan import Plan
+from fracdsl.studies.control.problem import Problem
+from fracdsl.studies.control.transcription import Breakdown, Trajectory
+
+MOST_LEVELS = 14
+MOST_VALUES = 2500
+ROUGH = 1e-4  # the tolerance at which starts are compared
+SOFTEST, SHARPEST_JUMP = 0.03, 1e-3  # corners' widths, beside the size of what passes through them
+
+
+@dataclass(frozen=True)
+class Level:
+    knots: int
+    cost: float
+    gain: float  # from halving the pieces of the level before
+
+
+@dataclass(frozen=True)
+class Search:
+    """Where the refinement ended."""
+
+    trajectory: Trajectory
+    levels: tuple[Level, ...]
+    remaining: float  # what a further step of Newton's promises
+    goal: float
+    broke_down: bool = False
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    tolerance: float
+    reference: float  # the cost with no control
+
+    def goal(self, trajectory: Trajectory) -> float:
+        """The change of cost that counts: small beside the cost, and beside what control gains, if that is less."""
+        size, gain = trajectory.size, abs(self.reference - trajectory.cost)
+        if not np.isfinite(gain):
+            return self.tolerance * size or self.tolerance
+        return max(self.tolerance * max(min(size, gain), 1e-4 * max(size, gain)), 1e-13 * size) or self.tolerance
+
+
+def begin(problem: Problem, edges: np.ndarray, plan: Plan, starts: np.ndarray) -> Trajectory:
+    """A plan's trajectory, with no corner rounded."""
+    return solved(problem, edges, plan, np.full(len(problem.formulas.jumping), 1e-100), starts)
+
+
+def best_constant(first: Trajectory, accuracy: Accuracy) -> Trajectory:
+    """The best constant controls near those of `first`."""
+    here, widths = first, _softnesses(first.grid.problem, accuracy)
+    with suppress(Breakdown):
+        here = _with(here, _inside(here, here.plan))
+        for softness in (*widths, widths[-1]):
+            here = _settle(_softened(here, softness), accuracy).trajectory
+    return here
+
+
+def explore(
+    constant: Trajectory, knots: np.ndarray, accuracy: Accuracy, starts: int, random: np.random.Generator
+) -> list[Trajectory]:
+    """Rough optima, best first: one from the constant controls, and the others from random ones."""
+    problem, rough = constant.grid.problem, replace(accuracy, tolerance=max(accuracy.tolerance, ROUGH))
+    plans = [Plan.of((knots, np.full(len(knots), value)) for value in constant.plan.values)]
+    for index in range(starts - 1):
+        corners = np.linspace(0, problem.length, (3, 5, 9)[index % 3])
+        heights = (random.uniform(low, high, len(corners)) for low, high in problem.bounds.T)
+        plans.append(Plan.of((knots, np.interp(knots, corners, values)) for values in heights))
+    origin, found = _softened(_with(constant, plans[0]), SOFTEST), []
+    with progress("Searching", len(plans)) as advance:
+        for done, plan in enumerate(plans):
+            with suppress(Breakdown):
+                found.append(_settle(_with(origin, _inside(origin, plan)), rough).trajectory)
+            advance(done + 1)
+    # Among optima that the rough tolerance cannot tell apart, the one from the constant start is the plainest.
+    first = found[0] if found else origin
+    return sorted(found or [origin], key=lambda each: each.cost - 3 * rough.goal(each) * (each is first))
+
+
+def refine(here: Trajectory, accuracy: Accuracy) -> Search:
+    """Halve all pieces and optimise, then keep the new knots that earned their place, until halving gains nothing."""
+    softnesses, levels, plan = _softnesses(here.grid.problem, accuracy), list[Level](), here.plan
+    search, allowance = Search(here, (), np.inf, accuracy.goal(here)), 0.25
+    with progress("Refining") as advance:
+        for level in range(MOST_LEVELS):
+            try:
+                here = _softened(_with(here, plan), softnesses[min(level, len(softnesses) - 1)])
+                coarse = _settle(here, accuracy).trajectory
+                plan, added = coarse.plan.halved()
+                found = _settle(_with(coarse, plan), accuracy)
+            except Breakdown:
+                return replace(search, broke_down=True)
+            here, goal = found.trajectory, accuracy.goal(found.trajectory)
+            levels.append(Level(len(plan.values), here.cost, abs(coarse.cost - here.cost)))
+            search = Search(here, tuple(levels), found.remaining, goal)
+            # Halving can gain nothing by chance, as when a switch lies in the very middle of a piece.
+            if level >= len(softnesses) and levels[-1].gain <= goal and levels[-2].gain <= 30 * goal:
+                break
+            if level and levels[-1].gain > 0.7 * levels[-2].gain:
+                allowance /= 4  # knots that are dropped together can be worth more than the sum of each alone
+            plan = here.plan.keeping(~added | _earned(found, added, allowance * goal))
+            if 2 * len(plan.values) > MOST_VALUES or here.grid.cells > MOST_CELLS:
+                break
+            advance(level + 1)
+    return search
+
+
+def sharpened(search: Search) -> Search:
+    """The same, with each quick passage from one bound to the other made a jump, if that costs nothing."""
+    here, problem = search.trajectory, search.trajectory.grid.problem
+    plan = with_switches(here.plan, problem)
+    with suppress(Breakdown):
+        if plan is not None and (sharp := resolved(_with(here, plan), search.goal)).cost < here.cost + search.goal:
+            return replace(search, trajectory=sharp)
+    return search
+
+
+def _settle(here: Trajectory, accuracy: Accuracy) -> Descent:
+    """Optimise, on a mesh that is checked against the controls as they change."""
+    damping = 0.0
+    for _ in range(4):
+        goal = accuracy.goal(here)
+        found = descend(here, goal, damping)
+        here, damping = resolved(found.trajectory, accuracy.goal(found.trajectory)), found.damping
+        if found.remaining < goal and abs(here.cost - found.trajectory.cost) < 30 * goal and accuracy.goal(here) > goal / 10:
+            break
+    return replace(found, trajectory=here)
+
+
+def _earned(found: Descent, added: np.ndarray, allowance: float) -> np.ndarray:
+    """Which of the added knots to keep: without all others, the cost rises by less than the allowance."""
+    values, gradient = found.trajectory.plan.values, found.trajectory.sensitivity.gradient
+    bulge = added * np.abs(values - (np.roll(values, 1) + np.roll(values, -1)) / 2)
+    worth = bulge * (np.abs(gradient) + found.stiffness * bulge / 2)
+    order = np.argsort(worth)
+    return (np.cumsum(worth[order]) > allowance)[np.argsort(order)]
+
+
+def _with(here: Trajectory, plan: Plan) -> Trajectory:
+    return solved(here.grid.problem, here.grid.base, plan, here.grid.widths, here.starts)
+
+
+def _inside(here: Trajectory, plan: Plan) -> Plan:
+    """The plan, moved off any bound at which its slope is infinite."""
+    bounds = here.grid.problem.bounds
+    low, high = (bounds + 1e-3 * open_bounds(here) * (bounds[::-1] - bounds))[:, plan.owners]
+    return Plan(plan.knots, plan.values.clip(low, high))
+
+
+def _softnesses(problem: Problem, accuracy: Accuracy) -> np.ndarray:
+    """The corners' relative widths, level by level."""
+    jumping = problem.formulas.jumping
+    least = SOFTEST if not len(jumping) else SHARPEST_JUMP if jumping.all() else min(accuracy.tolerance, SOFTEST)
+    return np.geomspace(SOFTEST, least, 1 + round(np.log10(SOFTEST / least)))
+
+
+def _softened(here: Trajectory, softness: float) -> Trajectory:
+    problem = here.grid.problem
+    if not len(problem.formulas.jumping):
+        return here
+    sizes, table = np.zeros(len(here.grid.widths)), here.table.copy()
+    for controls in (table[:, problem.controls].copy(), *problem.bounds):  # the bounds, for what is now zero throughout
+        table[:, problem.controls] = controls
+        distances = here.grid.weights @ np.abs(np.nan_to_num(problem.formulas.distances(table))) / problem.length
+        sizes = np.where(sizes > 1e-6 * distances, sizes, distances)
+    widths = np.where(sizes > 0, sizes, 1) * np.maximum(softness, SHARPEST_JUMP * problem.formulas.jumping)
+    for shrink in (1, 1e-3):  # rounding can take a root's argument below zero
+        with suppress(Breakdown):
+            return solved(problem, here.grid.base, here.plan, shrink * widths, here.starts)
+    return here

@@ -1,0 +1,83 @@
+"""Controls in time, each a broken line through its own knots. A line stays within any bounds that its knots keep."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.interpolate import PPoly
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Times count from the interval's start. A knot that stands twice is a jump, and a lone knot is a constant."""
+
+    knots: tuple[np.ndarray, ...]  # for each control
+    values: np.ndarray  # at all knots, one control after another
+
+    @staticmethod
+    def constant(values: Sequence[float] | np.ndarray) -> "Plan":
+        return Plan(tuple(np.zeros(1) for _ in values), np.array(values, dtype=float))
+
+    @staticmethod
+    def of(lines: Iterable[tuple[np.ndarray, np.ndarray]]) -> "Plan":
+        knots, values = zip(*lines, strict=True)
+        return Plan(knots, np.concatenate(values))
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """The control that each value belongs to."""
+        return np.repeat(np.arange(len(self.knots)), [len(knots) for knots in self.knots])
+
+    def split(self, flat: np.ndarray) -> list[np.ndarray]:
+        """One array for each control, of an array that is laid out as `values` is."""
+        return np.split(flat, np.cumsum([len(knots) for knots in self.knots])[:-1])
+
+    @property
+    def lines(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return list(zip(self.knots, self.split(self.values), strict=True))
+
+    def hats(self, times: np.ndarray) -> list[sparse.csr_array]:
+        """For each control, the matrix from its values to those at `times`."""
+        return [_hats(knots, times) for knots in self.knots]
+
+    def __call__(self, times: np.ndarray) -> np.ndarray:
+        """(times, controls). At a jump, the value after it."""
+        return np.column_stack([_hats(knots, times) @ values for knots, values in self.lines])
+
+    def halved(self) -> tuple["Plan", np.ndarray]:
+        """The same controls with a knot added in the middle of each piece, and which knots are the new ones."""
+        lines, added = [], []
+        for knots, values in self.lines:
+            pieces = np.flatnonzero(np.diff(knots) > 1e-11 * knots[-1]) + 1
+            knots, values = (np.insert(row, pieces, (row[pieces - 1] + row[pieces]) / 2) for row in (knots, values))
+            lines.append((knots, values))
+            added.append(np.isin(np.arange(len(knots)), pieces + np.arange(len(pieces))))
+        return Plan.of(lines), np.concatenate(added)
+
+    def keeping(self, kept: np.ndarray) -> "Plan":
+        lines = zip(self.lines, self.split(kept), strict=True)
+        return Plan.of((knots[keep], values[keep]) for (knots, values), keep in lines)
+
+    def polynomials(self, start: float, end: float) -> list[PPoly]:
+        """The controls as the solver takes them."""
+        found = []
+        for knots, values in self.lines:
+            if len(knots) == 1:
+                knots, values = np.array([0, end - start]), values.repeat(2)
+            level = np.append(False, np.append((values[:-2] == values[1:-1]) & (values[1:-1] == values[2:]), False))
+            times, values = np.where(knots == knots[-1], end, start + knots)[~level], values[~level]
+            pieces = np.flatnonzero(np.diff(times) > 0)
+            slopes = np.diff(values)[pieces] / np.diff(times)[pieces]
+            found.append(PPoly(np.array([slopes, values[pieces]]), np.append(times[pieces], end)))
+        return found
+
+
+def _hats(knots: np.ndarray, times: np.ndarray) -> sparse.csr_array:
+    if len(knots) == 1:
+        return sparse.csr_array(np.ones((len(times), 1)))
+    left = np.clip(np.searchsorted(knots, times, side="right") - 1, 0, len(knots) - 2)
+    share = (times - knots[left]) / (knots[left + 1] - knots[left])
+    entries, columns = np.column_stack([1 - share, share]).ravel(), np.column_stack([left, left + 1]).ravel()
+    return sparse.csr_array((entries, columns, 2 * np.arange(len(times) + 1)), shape=(len(times), len(knots)))

@@ -1,0 +1,67 @@
+"""Kinks and switches in states or controls, rounded over a width that the direct method shrinks as it goes.
+
+An optimum often sits on a kink, as a control does on that of abs(u), and the time at which a state trips a switch
+moves with the control. Derivatives see neither until they are rounded.
+"""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple
+
+import sympy
+from sympy import Expr, S, Symbol
+
+from fracdsl.expressions import rewrite
+from fracdsl.functions import Abs, And, AtMost, Cases, Less, Max, Min, Not, Or, Sign
+
+
+class Corner(NamedTuple):
+    width: Symbol
+    distance: Expr  # zero at the corner
+    jumps: bool
+
+
+def soften(exprs: Iterable[Expr], variables: Iterable[Symbol]) -> tuple[tuple[Expr, ...], list[Corner]]:
+    """The expressions with each corner in the `variables` rounded, and those corners."""
+    moving, corners = set(variables), list[Corner]()
+
+    def width(distance: Expr, jumps: bool) -> Symbol:
+        corners.append(Corner(Symbol(f"width {len(corners)}"), distance, jumps))
+        return corners[-1].width
+
+    def size(a: Expr) -> Expr:
+        return sympy.sqrt(a**2 + width(a, False) ** 2)
+
+    def step(a: Expr) -> Expr:
+        # Exactly 0 or 1 away from the switch, where the other branch may have no value.
+        x = a / width(a, True)
+        return Cases(Less(x, -1), 0, Less(1, x), 1, S.Half + x * (15 - 10 * x**2 + 3 * x**4) / 16)
+
+    def rounded(node: Expr) -> Expr:
+        first, last = node.args[0], node.args[-1]
+        if isinstance(node, Abs):
+            return size(first)
+        if isinstance(node, Max | Min):
+            side = 1 if isinstance(node, Max) else -1
+            return reduce(lambda a, b: (a + b + side * size(a - b)) / 2, node.args)
+        if isinstance(node, Sign):
+            return 2 * step(first) - 1
+        if isinstance(node, Less | AtMost):
+            return step(last - first)
+        if isinstance(node, And):
+            return sympy.Mul(*node.args)
+        if isinstance(node, Or | Not):
+            neither = sympy.Mul(*(1 - truth for truth in node.args))
+            return neither if isinstance(node, Not) else 1 - neither
+        if isinstance(node, Cases) and moving.intersection(node.tests):
+            for truth, value in zip(node.tests[::-1], node.values[-2::-1], strict=True):
+                last = Cases(AtMost(1, truth), value, AtMost(truth, 0), last, truth * value + (1 - truth) * last)
+            return last
+        return node
+
+    def change(node: Expr) -> Expr:
+        if moving.intersection(node.args):
+            moving.add(node := rounded(node))
+        return node
+
+    return rewrite(exprs, change), corners
