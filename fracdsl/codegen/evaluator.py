@@ -92,7 +92,7 @@ def run(instructions: np.ndarray, begin: int, end: int, numbers: np.ndarray, reg
 
 
 @entry
-def _run_rows(
+def run_rows(
     code: Code, registers: np.ndarray, inputs: np.ndarray, results: np.ndarray, points: np.ndarray, out: np.ndarray
 ) -> None:
     run(code.instructions, code.bounds[0], code.bounds[1], code.numbers, registers)
@@ -125,7 +125,7 @@ class Vectorized:
         numbers, out = self.code.numbers.copy(), np.empty((len(rows), len(self.results)))
         numbers[: np.size(constants)] = constants
         registers = np.empty((self.code.registers, WIDTH))
-        _run_rows(self.code._replace(numbers=numbers), registers, self.inputs, self.results, rows, out)
+        run_rows(self.code._replace(numbers=numbers), registers, self.inputs, self.results, rows, out)
         return out
 
 

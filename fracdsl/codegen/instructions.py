@@ -27,6 +27,9 @@ class Op(IntEnum):
     ERF, ERFC, GAMMA, DIGAMMA, COPYSIGN, ML = range(24, 30)
 
 
+SWITCHES = (Op.FLOOR, Op.LESS, Op.AT_MOST)  # all jumps and kinks come from these
+
+
 class Stage(IntEnum):
     CONSTANT = 0
     TIME = 1

@@ -35,12 +35,11 @@ def _compiled(function: Any, **options: bool) -> Any:
     # Kernels allocate nothing, so they do without reference counts, which would cost more than their arithmetic.
     compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **options)
     _SOURCES[compiled] = files = {function.__code__.co_filename}
+    homes = (__package__, function.__module__.rpartition(".")[0])
     for used in function.__globals__.values():
         if isinstance(used, numba.core.dispatcher.Dispatcher):
             files |= _SOURCES[used]
-        elif isinstance(used, FunctionType | type) and used.__module__.startswith(
-            ("fracdsl.codegen", "fracdsl.solver")
-        ):
+        elif isinstance(used, FunctionType | type) and used.__module__.startswith(homes):
             files.add(str(sys.modules[used.__module__].__file__))
     return compiled
 

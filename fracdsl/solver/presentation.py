@@ -1,0 +1,115 @@
+"""A solution for a person: verdicts, a short table and a figure."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fracdsl.diagnostics import counted
+from fracdsl.display.document import Block, Code, Math, Paragraph, Picture, Section, Verdict, digits, sampled_table
+from fracdsl.display.figures import MOST_PANELS, label, panels, shared_legend
+from fracdsl.solver.settings import METHODS, TRUSTED_DISTANCE
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from fracdsl.solver.solution import Solution
+
+MOST_COLUMNS = 8
+MOST_CURVES = 6  # in one panel with a legend
+ALIKE = 10  # sizes within this factor share a panel
+
+
+def solution_sections(solution: "Solution") -> list[Section]:
+    spec, settings, (start, end) = solution.model.spec, solution.settings, solution.interval
+    how = f"{counted(solution.steps, 'step')} of {METHODS[settings.method]}"
+    if settings.method == "radau":
+        how += f", to a relative tolerance of {digits(settings.rtol)}"
+        how += f" and an absolute one of {digits(settings.atol)}" if settings.atol else ""
+    blocks: list[Block] = [Verdict("Solved", f"from {digits(start)} to {digits(end)}", "good", f"In {how}.")]
+    for unknown, given, found in zip(
+        solution.system.form.names, solution.system.start, solution.unknowns(start)[0], strict=True
+    ):
+        if given != given:
+            blocks.append(
+                Verdict(
+                    "Start value",
+                    Math(f"{unknown}({digits(start)}) = {digits(found, 9)}"),
+                    "plain",
+                    "It meets the conditions away from the start.",
+                )
+            )
+    if solution.distance:
+        name = max(solution.distance, key=solution.distance.__getitem__)
+        distance = solution.distance[name]
+        reason = ("From the adaptive solution, over the size of ", Math(name), ", which is farthest.")
+        blocks.append(
+            Verdict("Distance", digits(distance, 2), "good" if distance <= TRUSTED_DISTANCE else "bad", reason)
+        )
+    for name, error in list(solution.error.items())[:MOST_COLUMNS]:
+        reason = ("The largest distance of ", Math(name), " from the exact solution.")
+        blocks.append(Verdict("Error", digits(error, 2), "plain", reason))
+
+    shown = list(solution.values)[:MOST_COLUMNS]
+    header = [Math(name) for name in (spec.variable.name, *shown)]
+    blocks.append(
+        sampled_table(header, [solution.points.tolist(), *(solution.values[name].tolist() for name in shown)])
+    )
+    if hidden := len(solution.values) - len(shown):
+        blocks.append(Paragraph((f"{counted(hidden, 'more column')}: ", Code("-o FILE.csv"), " writes all.")))
+    blocks.append(Picture(partial(_figure, solution), "The solution."))
+    return [Section(f"Solution of {spec.name}", blocks)]
+
+
+def _figure(solution: "Solution") -> "Figure":
+    spec, (start, end) = solution.model.spec, solution.interval
+    # The steps crowd where the solution is quick, so a few points on each draw any peak.
+    edges = solution.edges
+    count = min(4 * len(edges), 20_000 if len(spec.outputs) <= MOST_PANELS else 400)
+    by_steps = np.interp(np.linspace(0, len(edges) - 1, count), np.arange(len(edges)), edges)
+    times = np.unique(np.r_[np.linspace(start, end, 400), by_steps])
+    curves = solution.outputs(times)
+    if len(spec.states) > MOST_PANELS:
+        return _map(solution, times, curves)
+    curves = dict(list(curves.items())[:MOST_PANELS])
+    sizes = [np.abs(curve[np.isfinite(curve)]).max(initial=0) for curve in curves.values()]
+    shared = 1 < len(curves) <= MOST_CURVES and max(sizes) <= ALIKE * min(sizes)
+    figure, axes = panels(1 if shared else len(curves))
+    for index, (name, curve) in enumerate(curves.items()):
+        panel = axes[0 if shared else index]
+        panel.plot(times, curve, label=label(name) if shared else None)
+        panel.set(xlabel=label(spec.variable.name), ylabel=", ".join(map(label, curves)) if shared else label(name))
+        if np.nanmax(curve, initial=0) - np.nanmin(curve) < 1e-9 * sizes[index] and not shared:
+            panel.set_ylim(sorted([0, 2 * curve[0]]))  # a constant, whose rounding is no story
+    for panel in axes:
+        _time_axis(panel, times, curves)
+    shared_legend(figure, axes)
+    return figure
+
+
+def _map(solution: "Solution", times: np.ndarray, curves: Mapping[str, np.ndarray]) -> "Figure":
+    """Many states, as one picture."""
+    spec = solution.model.spec
+    figure, (panel,) = panels(1)
+    table = np.array([curves[name] for name in spec.states])
+    sizes = np.abs(table).max(axis=1, keepdims=True)
+    scaled = sizes.max() > 100 * np.median(sizes)
+    table = table / np.where(sizes > 0, sizes, 1) if scaled else table
+    mesh = panel.pcolormesh(times, np.arange(len(table)), table, rasterized=True)
+    figure.colorbar(mesh, label="value over the state's largest" if scaled else "value")
+    rows = np.unique(np.linspace(0, len(table) - 1, 9).round().astype(int))
+    panel.set_yticks(rows, [label(spec.states[row]) for row in rows])
+    panel.set(xlabel=label(spec.variable.name), ylabel="state", xlim=solution.interval)
+    return figure
+
+
+def _time_axis(panel: "Axes", times: np.ndarray, curves: Mapping[str, np.ndarray]) -> None:
+    """Logarithmic, where nearly all that happens would otherwise lie on the left edge."""
+    paths = [np.cumsum(np.abs(np.nan_to_num(np.diff(curve), posinf=0, neginf=0))) for curve in curves.values()]
+    moving = [path / path[-1] for path in paths if path[-1] > 0]
+    if times[0] != 0 or not moving:
+        return
+    if max(times[np.argmax(path > 0.8) + 1] for path in moving) < 2e-3 * times[-1]:
+        panel.set(xscale="log", xlim=(min(times[np.argmax(path > 0.01) + 1] for path in moving), times[-1]))

@@ -1,0 +1,154 @@
+"""A first-order form as the arrays that the kernels read. Values are filled in later, so it is built once a form."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from sympy import Expr, Symbol
+
+from fracdsl.codegen.instructions import SWITCHES, Op, Stage, Tape
+from fracdsl.codegen.linearization import jacobian, magnitudes
+from fracdsl.expressions import names_in, nodes
+from fracdsl.solver.pattern import elimination_pattern
+from fracdsl.system import ELAPSED, Form, System
+
+# The registers of a link: its value, its right side, and that side's magnitude. Hubs have a place and a group only.
+WIRING = np.dtype([(name, np.int32) for name in ("value", "rate", "magnitude", "place", "group", "under_root")])
+ENTRY = np.dtype([(name, np.int32) for name in ("row", "column", "register", "slot")])
+SWITCH = np.dtype([(name, np.int32) for name in ("truth", "argument", "magnitude")])
+
+
+class Program(NamedTuple):
+    instructions: np.ndarray
+    bounds: np.ndarray
+    wiring: np.ndarray
+    entries: np.ndarray  # of the Jacobian
+    switches: np.ndarray  # those that a state decides
+    rows: np.ndarray
+    columns: np.ndarray
+    unknowns: int
+    times: int  # the first of the three registers of time: see `_TimedTape`
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    program: Program
+    numbers: np.ndarray  # a segment's row, the start, the inputs, the initial values, then literals
+    width: int  # of a segment's row
+    registers: int
+    leaders: list[int]  # a link of each group with one order
+    cost: int  # of a step, roughly, in vector operations
+
+    def numbers_for(self, system: System, start: list[float]) -> np.ndarray:
+        numbers = self.numbers.copy()
+        given = [system.interval[0], *system.model.values.values(), *start]
+        numbers[self.width : self.width + len(given)] = given
+        return numbers
+
+
+class _TimedTape(Tape):
+    """Counts time from the origin of a segment, so that steps far below the rounding of t stay distinct.
+
+    What is linear in time is formed as (its value at the origin) + slope * since, which keeps t - 1990 exact.
+    Switches read a time that is held inside the segment, so they never fall on the wrong side of its ends.
+    """
+
+    def __init__(self, constants: int) -> None:
+        super().__init__(constants)
+        self.since, inside = self.input(Stage.TIME), self.input(Stage.TIME)
+        self.watched_since = self.input(Stage.STATE)  # for schedules, whose switches are found only on the way
+        self._lines: dict[int, tuple[int, int]] = {}
+        self._inside = {self.since: inside}
+
+    def line(self, base: int, slope: int) -> int:
+        register = super().emit(Op.ADD, base, super().emit(Op.MUL, slope, self.since))
+        self._lines[register] = base, slope
+        return register
+
+    def emit(self, op: int, *args: int) -> int:
+        if op in SWITCHES and max(self.stages[arg] for arg in args) == Stage.TIME:
+            return super().emit(op, *map(self._held_inside, args))
+        if Op.ADD <= op <= Op.DIV and (args[0] in self._lines or args[1] in self._lines):
+            a, b = (self._lines.get(arg, (arg, self.zero)) for arg in args)
+            if self.stages[a[0]] == self.stages[b[0]] == Stage.CONSTANT and self.varying_stage == Stage.TIME:
+                if op in (Op.ADD, Op.SUB):
+                    return self.line(self._snapped(self.emit(op, a[0], b[0]), a[0]), self.emit(op, a[1], b[1]))
+                if args[1] not in self._lines:
+                    return self.line(self.emit(op, a[0], b[0]), self.emit(op, a[1], b[0]))
+                if op == Op.MUL and args[0] not in self._lines:
+                    return self.emit(op, *args[::-1])
+        return super().emit(op, *args)
+
+    def _snapped(self, total: int, term: int) -> int:
+        """Zero where a sum is only rounding: sqrt(3*t - 1) must be real from the double nearest to 1/3 on."""
+        rounding = self.emit(Op.MUL, self.number(2.0**-51), self.emit(Op.ABS, term))
+        return self.emit(Op.SELECT, self.emit(Op.LESS, self.emit(Op.ABS, total), rounding), self.zero, total)
+
+    def _held_inside(self, result: int) -> int:
+        if result not in self._inside:
+            for register in self.needed([result]):
+                op, *args = self.rows[register]
+                held = [self._inside.get(arg, arg) for arg in args]
+                self._inside.setdefault(register, register if held == args else super().emit(op, *held))
+        return self._inside[result]
+
+
+def plan(form: Form, schedules: tuple[tuple[str, int], ...] = ()) -> Plan:
+    """`schedules` has the name of each control that varies, and the number of coefficients in each of its pieces."""
+    spec, count = form.spec, len(form.unknowns)
+    width = 1 + sum(1 + terms for _, terms in schedules)
+    symbols = [*(found.symbol for found in spec.inputs.values()), *(unknown.initial for unknown in form.unknowns)]
+    tape = _TimedTape(width + 1 + len(symbols))
+    origin, start = tape.constants[0], tape.constants[width]
+    values = [tape.input(Stage.STATE) for _ in range(count)]
+    known: dict[Expr, int] = dict(zip([*symbols, *form.symbols], tape.constants[width + 1 :] + values, strict=True))
+    known[spec.variable] = tape.line(origin, tape.one)
+    known[ELAPSED] = tape.line(tape.emit(Op.SUB, origin, start), tape.one)
+    row = iter(tape.constants[1:width])
+    for name, terms in schedules:
+        since, value = tape.emit(Op.ADD, next(row), tape.watched_since), next(row)
+        for _ in range(terms - 1):
+            value = tape.emit(Op.ADD, tape.emit(Op.MUL, value, since), next(row))
+        low, high = tape.write(spec.controls[name].bounds or (), known)
+        known[Symbol(name)] = tape.smaller(tape.larger(value, low), high)
+    # Through the definitions' names, since SymPy flattens a sum that is inlined, and its sharing is lost.
+    for name, definition in spec.definitions.items():
+        (known[Symbol(name)],) = tape.write([definition.named], known)
+    rates = tape.write(form.named, known)
+    truths = [r for r in tape.needed(rates) if tape.rows[r][0] in SWITCHES and tape.stages[r] == Stage.STATE]
+    arguments = [tape.emit(Op.SUB, *(*tape.rows[truth][1:], tape.zero)[:2]) for truth in truths]
+
+    tape.varying_stage = Stage.SLOPE
+    entries, hubs = jacobian(tape, values, rates)
+    sizes = magnitudes(tape, rates + arguments)
+    code = tape.finish([*rates, *truths, *arguments, *sizes, *(register for *_, register in entries)])
+    pattern = elimination_pattern(count + hubs, [(row, column) for row, column, _ in entries])
+
+    groups: dict[Expr, int] = {}
+    for index, unknown in enumerate(form.unknowns):
+        groups.setdefault(unknown.order, index)
+    numbered = {order: group for group, order in enumerate(groups)}
+    rooted = _under_roots(form)
+    wiring = np.zeros(count + hubs, WIRING)
+    wiring["place"] = pattern.places
+    wiring["group"] = [numbered[unknown.order] for unknown in form.unknowns] + [len(groups)] * hubs
+    wiring["value"][:count], wiring["rate"][:count], wiring["magnitude"][:count] = values, rates, sizes[:count]
+    wiring["under_root"][:count] = [name in rooted for name in form.names]
+    program = Program(
+        code.instructions,
+        code.bounds,
+        wiring,
+        np.array([(*entry, slot) for entry, slot in zip(entries, pattern.slots, strict=True)], ENTRY),
+        np.array(list(zip(truths, arguments, sizes[count:], strict=True)), SWITCH),
+        pattern.rows,
+        pattern.columns,
+        count,
+        tape.since,
+    )
+    cost = 2000 + 600 * count + 20 * len(code.instructions) + 100 * pattern.products
+    return Plan(program, code.numbers, width, code.registers, list(groups.values()), cost)
+
+
+def _under_roots(form: Form) -> set[str]:
+    """The names in the base of a power that may not be whole."""
+    return names_in(node.base for node in nodes(form.rhs) if node.is_Pow and not node.exp.is_Integer)

@@ -1,0 +1,63 @@
+"""A problem as the kernels take it: a plan, and the stretches of time on which the right side is smooth."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fracdsl.diagnostics import bad_input, did_you_mean
+from fracdsl.solver.jumps import merged, timeline
+from fracdsl.solver.program import Plan, plan
+from fracdsl.system import System
+
+if TYPE_CHECKING:
+    from scipy.interpolate import PPoly
+
+Schedule = Mapping[str, "PPoly"]
+
+# A segment's row: its end; the longest first step, or 0 if steps go on as they were; then the plan's own numbers,
+# which are its origin and, for each schedule, the time since its piece began and that piece's coefficients.
+END, OPENING, ORIGIN = range(3)
+NARROWEST = 1e-12  # of the interval: where f is steep, steps grow from here, so as to pass through every scale
+
+
+class Problem(NamedTuple):
+    system: System
+    plan: Plan
+    segments: np.ndarray
+    schedule: Schedule
+
+
+def pose(system: System, interval: tuple[float, float], schedule: Schedule) -> Problem:
+    start, end = interval
+    for name in schedule:
+        if name not in system.form.spec.controls:
+            raise bad_input("unknown-name", f"'{name}' is no control", did_you_mean(name, system.form.spec.controls))
+    jumps, landmarks, steep = timeline(system, tuple(schedule))
+    opening = NARROWEST * (end - start) if steep else math.inf
+    found = system.form.derive(plan, tuple((name, len(pieces.c)) for name, pieces in schedule.items()))
+    if not (schedule or len(jumps) or len(landmarks)):
+        return Problem(system, found, np.array([[end, opening, start]]), schedule)
+
+    ends = np.array(interval)
+    hard = merged(ends, jumps)
+    bends = merged(ends, hard, *(pieces.x for pieces in schedule.values()))
+    cuts = merged(ends, bends, landmarks)
+    openings = np.zeros(len(cuts))
+    for times, longest in (bends, math.inf), (hard, opening):
+        nearest = np.searchsorted(cuts, times, side="right") - 1
+        openings[nearest] = longest
+        cuts[nearest[1:-1]] = times[1:-1]  # of times that merged, the jump's own is the exact one
+    columns = [cuts[1:], openings[:-1], cuts[:-1]]
+    for pieces in schedule.values():
+        piece = np.clip(np.searchsorted(pieces.x, (cuts[:-1] + cuts[1:]) / 2) - 1, 0, len(pieces.x) - 2)
+        columns += [cuts[:-1] - pieces.x[piece], *pieces.c[:, piece]]
+    return Problem(system, found, np.column_stack(columns), schedule)
+
+
+def controls_at(problem: Problem, times: np.ndarray) -> np.ndarray:
+    """The scheduled controls (points, controls), within their bounds."""
+    model = problem.system.model
+    columns = [np.clip(pieces(times), *model.bounds(name) or ()) for name, pieces in problem.schedule.items()]
+    return np.reshape(columns, (len(columns), len(times))).T

@@ -1,0 +1,38 @@
+"""The solver's options, checked."""
+
+from typing import NamedTuple
+
+from fracdsl import options
+from fracdsl.diagnostics import bad_input
+
+METHODS = {
+    "radau": "adaptive Radau collocation",
+    "gl": "the implicit Grünwald–Letnikov scheme",
+    "nsfd": "Mickens's nonstandard scheme",
+    "pece": "the predictor–corrector of Diethelm, Ford and Freed",
+}
+DEFAULT_STEPS = 1000
+TRUSTED_DISTANCE = 0.01  # of a fixed-step solution from the adaptive one
+MOST_FIXED_STEPS = 200_000  # their work grows with the square
+
+
+class Settings(NamedTuple):
+    rtol: float
+    atol: float
+    method: str
+    steps: int  # of a fixed-step method
+
+
+def solver_settings(
+    rtol: float = 1e-8, atol: float | None = None, method: str = "radau", steps: int | None = None
+) -> Settings:
+    options.choice("method", method, METHODS)
+    if method == "radau" and steps is not None:
+        hint = "use --rtol, or choose --method gl, nsfd or pece"
+        raise bad_input("bad-option", "steps is for the fixed-step methods; the default one chooses its own", hint)
+    return Settings(
+        options.number("rtol", rtol, 1e-14, 0.1),
+        0.0 if atol is None else options.number("atol", atol, 0),
+        method,
+        DEFAULT_STEPS if steps is None else options.whole("steps", steps, 1, MOST_FIXED_STEPS),
+    )

@@ -1,0 +1,127 @@
+"""What `solve` returns. Values are computed when they are asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sympy import Symbol
+
+from fracdsl.codegen.evaluator import Vectorized, vectorize
+from fracdsl.diagnostics import Diagnostic
+from fracdsl.display.document import Section
+from fracdsl.model import Model, Spec
+from fracdsl.options import report_points
+from fracdsl.result import Result
+from fracdsl.solver.segments import Problem, controls_at
+from fracdsl.solver.settings import Settings
+from fracdsl.solver.trajectory import Trajectory
+from fracdsl.system import System
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution(Result):
+    """Call it with any points of the interval, to get an array (points, states)."""
+
+    model: Model
+    problem: Problem
+    interval: tuple[float, float]
+    trajectory: Trajectory
+    settings: Settings
+    chosen_points: np.ndarray | None = None
+    distance: Mapping[str, float] | None = None  # of a fixed-step method from the adaptive one, over each state's size
+    diagnostics: tuple[Diagnostic, ...] = ()
+
+    @property
+    def system(self) -> System:
+        return self.problem.system
+
+    @property
+    def steps(self) -> int:
+        return self.trajectory.steps
+
+    @property
+    def edges(self) -> np.ndarray:
+        """The ends of the steps, the interval's own included."""
+        return self.trajectory.edges
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        return report_points(self.interval, None, None) if self.chosen_points is None else self.chosen_points
+
+    @cached_property
+    def values(self) -> dict[str, np.ndarray]:
+        """The states and the definitions that vary, at `points`."""
+        return self.outputs(self.points)
+
+    @cached_property
+    def exact(self) -> dict[str, np.ndarray]:
+        """The model's `exact` solutions at `points`."""
+        spec = self.model.spec
+        if not spec.exact:
+            return {}
+        table = spec.derive(_exact)(self.points[:, None], list(self.model.values.values()))
+        return dict(zip(spec.exact, table.T, strict=True))
+
+    @cached_property
+    def error(self) -> dict[str, float]:
+        """The largest distance from each `exact` solution, at `points`."""
+        return {name: float(np.abs(self.values[name] - column).max()) for name, column in self.exact.items()}
+
+    def __call__(self, points: ArrayLike) -> np.ndarray:
+        return self.trajectory.at(self._checked(points), len(self.model.states))
+
+    def unknowns(self, points: ArrayLike) -> np.ndarray:
+        """The states, then the lower derivatives of the first-order form: (points, unknowns)."""
+        return self.trajectory.at(self._checked(points), len(self.system.orders))
+
+    def outputs(self, points: ArrayLike) -> dict[str, np.ndarray]:
+        """The states and the definitions that vary, by name."""
+        spec, times = self.model.spec, self._checked(points)
+        states = self.trajectory.at(times, len(spec.states))
+        columns = list(states.T)
+        if len(spec.outputs) > len(spec.states):
+            rows = np.column_stack([times, states, controls_at(self.problem, times)])
+            columns += list(spec.derive(_definitions, *self.problem.schedule)(rows, list(self.model.values.values())).T)
+        return dict(zip(spec.outputs, columns, strict=True))
+
+    def _checked(self, points: ArrayLike) -> np.ndarray:
+        times = np.array(points, float).ravel()
+        start, end = self.interval
+        if times.size and not (start <= times.min() and times.max() <= end):
+            outside = times[~((times >= start) & (times <= end))]
+            report_points(self.interval, outside[:1000].tolist(), None)  # it forgives rounding, and refuses the rest
+        return times
+
+    def payload(self) -> dict[str, Any]:
+        found = {"points": self.points, "values": self.values, "steps": self.steps, "error": self.error}
+        return found | {"method": self.settings.method, "distance": self.distance}
+
+    def columns(self) -> Mapping[str, Sequence[Any]]:
+        table = {self.model.spec.variable.name: self.points} | self.values
+        return {name: column.tolist() for name, column in table.items()}
+
+    def sections(self) -> list[Section]:
+        from fracdsl.solver.presentation import solution_sections
+
+        return solution_sections(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Solution of {self.model.name} on [{self.interval[0]:g}, {self.interval[1]:g}], in {self.steps:,} steps>"
+        )
+
+
+def _constants(spec: Spec) -> list[Symbol]:
+    return [found.symbol for found in spec.inputs.values()]
+
+
+def _exact(spec: Spec) -> Vectorized:
+    return vectorize(spec.exact.values(), [spec.variable], _constants(spec))
+
+
+def _definitions(spec: Spec, *scheduled: str) -> Vectorized:
+    varying = [spec.variable, *map(Symbol, (*spec.states, *scheduled))]
+    return vectorize(list(spec.outputs.values())[len(spec.states) :], varying, _constants(spec))

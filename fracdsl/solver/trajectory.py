@@ -1,0 +1,72 @@
+"""A solution between the ends of its steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fracdsl.codegen.jit import entry
+from fracdsl.codegen.lanes import WIDTH, load, spread, total
+from fracdsl.solver.radau import IDENTITY, NODES
+
+# In the last row of a step's record: its segment's origin, the time from there to the step, its length and its end.
+STEP_ORIGIN, SINCE, LENGTH, STEP_END = range(4)
+_SCALES = 1 / (NODES * np.prod(NODES[:, None] - NODES + IDENTITY, axis=1))
+
+
+class Polynomials(NamedTuple):
+    """On each step, the polynomial through the last step's end and the values at the nodes."""
+
+    origin: float
+    start: np.ndarray
+    trail: np.ndarray  # (steps, unknowns + 1, nodes)
+
+    @property
+    def steps(self) -> int:
+        return len(self.trail)
+
+    @property
+    def edges(self) -> np.ndarray:
+        return np.unique(np.r_[self.origin, self.trail[:, -1, STEP_END]])
+
+    def at(self, points: np.ndarray, count: int) -> np.ndarray:
+        """The first `count` unknowns."""
+        out = np.empty((len(points), count))
+        _interpolate(self.start, self.trail, points, out)
+        return out
+
+
+class Lines(NamedTuple):
+    """Straight lines between the values of a fixed-step method."""
+
+    edges: np.ndarray
+    values: np.ndarray  # (edges, unknowns)
+
+    @property
+    def steps(self) -> int:
+        return len(self.edges) - 1
+
+    def at(self, points: np.ndarray, count: int) -> np.ndarray:
+        return np.column_stack([np.interp(points, self.edges, column) for column in self.values.T[:count]])
+
+
+Trajectory = Polynomials | Lines
+
+
+@entry
+def _interpolate(start: np.ndarray, trail: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    times = len(start)
+    for point in range(len(points)):
+        time, step, last = points[point], 0, len(trail) - 1
+        while step < last:
+            middle = (step + last) // 2
+            step, last = (middle + 1, last) if trail[middle, times, STEP_END] < time else (step, middle)
+        record = trail[step]
+        x = (time - record[times, STEP_ORIGIN] - record[times, SINCE]) / record[times, LENGTH]
+        at_end = x >= 1 or (x > 0 and time >= record[times, STEP_END])
+        weights = spread(max(x, 0.0)) * load(_SCALES, 0)
+        for k in range(WIDTH):
+            weights *= (x - NODES[k]) * (1 - load(IDENTITY, k)) + load(IDENTITY, k)
+        for index in range(out.shape[1]):
+            left = trail[step - 1, index, WIDTH - 1] if step else start[index]
+            inside = left + total(weights * (load(record, index) - left))
+            out[point, index] = record[index, WIDTH - 1] if at_end else inside
