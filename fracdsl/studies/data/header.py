@@ -1,6 +1,7 @@
 """Which row is the header, and what each of its columns is to the model."""
 
 import re
+import statistics
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -216,18 +217,20 @@ def _columns_hint(names: Iterable[Cell]) -> str:
 
 
 def _no_header(heads: Sequence[tuple[Sheet, list[Row]]], request: Request) -> ModelError:
-    """Name the columns that the file does have: the last row of words before the numbers begin."""
+    """Name the columns that the file does have: a row of words as wide as the rows of numbers."""
     if not any(rows for _, rows in heads):
         return bad_input("no-data", f"{heads[0][0].file if heads else 'the workbook'} is empty")
-    sheet, rows = max(heads, key=lambda head: sum(sum(map(is_number, row.cells)) > 0 for row in head[1]))
+    sheet, rows = max(heads, key=lambda head: sum(is_number(cell) for row in head[1] for cell in row.cells))
+    widths = [len(row.cells) for row in rows if any(map(is_number, row.cells))]
     wordy = [row for row in rows if not any(map(is_number, row.cells))]
-    sought = listing(map(quoted, request.mapped)) or f"one of {listing(request.outputs)}"
-    message = f"{sheet.file} has no column named {sought}"
+    sought = listing(map(quoted, request.mapped)) or listing(request.outputs).replace(" and ", " or ")
+    message = f"{sheet.file} has no table with times and a column named {sought}"
     if not wordy:
         hint = f"its first row should name the columns, as in {request.variable},{request.outputs[0]}"
         return bad_input("no-column", message, hint, Place(sheet.file))
-    guess = max(wordy, key=lambda row: sum(cell != "" for cell in row.cells))
+    width = statistics.mode(widths or [2])
+    guess = min(wordy, key=lambda row: (str(row.cells[0])[:1] == "#", abs(sum(map(bool, row.cells)) - width)))
     names = [name for name in _names(sheet, guess) if name] or ["NAME"]
-    output = next(iter(request.mapped.values())).output if request.mapped else request.outputs[0]
-    hint = f'{_columns_hint(names)}; say what one measures, as in --column "{names[-1][:40]}={output}"'
+    output = next(iter(request.mapped.values())).output if request.mapped else "STATE"
+    hint = f'{_columns_hint(names)}; say what one measures, as in --column "{quoted(names[-1])[1:-1]}={output}"'
     return bad_input("no-column", message, hint, Place(sheet.file, guess.number or None))

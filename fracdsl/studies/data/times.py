@@ -106,8 +106,8 @@ def _day(text: str, order: str) -> date:
     return date(century + int(year), int(month) if month.isdecimal() else _MONTHS[month], int(day))
 
 
-def _dates(column: Column, chosen: str | None) -> tuple[str, list[datetime]]:
-    """The one order of day, month and year that suits the whole column, and the dates in it."""
+def _dates(column: Column, chosen: str | None) -> tuple[str | None, list[datetime]]:
+    """The one order of day, month and year that suits the whole column, if it shows any, and the dates in it."""
     texts = [_text(cell) for cell in column.cells]
     numeric = [bool(re.match(r"\d\d?[-/. ]+\d\d?[-/. ]", text)) for text in texts]
     readings, stops = {}, []
@@ -136,17 +136,17 @@ def _dates(column: Column, chosen: str | None) -> tuple[str, list[datetime]]:
             problem = f"may be {moments[index].date()} or {rival[index].date()}: day and month cannot be told apart"
             hint = "use --dates day-first or --dates month-first, or write dates as 2024-01-31"
             raise column.fault(index, "ambiguous-data", problem, hint)
-    return order, moments
+    return order if chosen or any(numeric) else None, moments
 
 
 def _span(moments: Sequence[datetime]) -> timedelta:
     return max(moments) - min(moments)
 
 
-def _origin(text: str, order: str) -> datetime:
+def _origin(text: str, order: str | None) -> datetime:
     """The origin, which is written like the column's dates or in a way that leaves no doubt."""
     readings = {_moment(text, other) for other in _ORDERS[:2]} - {None}
-    moment = readings.pop() if len(readings) == 1 else _moment(text, order) if order != _ORDERS[0] else None
+    moment = readings.pop() if len(readings) == 1 else _moment(text, order) if order else None
     if moment is None:
         raise bad_input("bad-option", f"the times are dates, so origin must be a date such as 2024-01-31, not '{text}'")
     return moment

@@ -1,0 +1,192 @@
+"""The `fit` command."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Unpack
+
+import numpy as np
+
+from fracdsl.diagnostics import (
+    ComputationError,
+    Diagnostic,
+    ModelError,
+    bad_input,
+    counted,
+    error,
+    failure,
+    listing,
+    warning,
+)
+from fracdsl.display.document import digits
+from fracdsl.files import FileName, check_target, write_whole
+from fracdsl.lowering import lower
+from fracdsl.model import Model
+from fracdsl.options import choice, report_points, whole
+from fracdsl.progress import progress
+from fracdsl.solver import solve
+from fracdsl.studies.data import Data, DataOptions, Observations, read_observations
+from fracdsl.studies.fit.losses import LOSSES
+from fracdsl.studies.fit.memory import LEVEL, ROUNDING, WholeOrderFit, chance, whole_orders
+from fracdsl.studies.fit.outcome import Fit
+from fracdsl.studies.fit.polish import RTOL, Optimum, polish
+from fracdsl.studies.fit.problem import Problem
+from fracdsl.studies.fit.residuals import dependence, unequal_scatter
+from fracdsl.studies.fit.search import MOST_VALUES, Minimum, Search
+from fracdsl.studies.fit.uncertainty import Estimate, linearise, rival, undetermined
+from fracdsl.studies.runs import chosen_inputs
+
+
+def fit(
+    model: Model,
+    data: Data,
+    *,
+    learn: Sequence[str] | str | None = None,
+    loss: str = "absolute",
+    until: float | None = None,
+    at: Sequence[float] | None = None,
+    points: int | None = None,
+    seed: int = 0,
+    save: FileName | None = None,
+    **reading: Unpack[DataOptions],
+) -> Fit:
+    """Estimate parameters, orders and start values from data: those in `learn`, or else those set to `?`."""
+    choice("loss", loss, LOSSES)
+    seed = whole("seed", seed, 0, 2**63 - 1)
+    sources = [source for source in (model.spec.file, data) if isinstance(source, str | os.PathLike)]
+    if save is not None:
+        check_target(save, sources)
+    model, names = chosen_inputs(model.until(until), model.unset if learn is None else learn)
+    if not names:
+        hint = f"set a value to ? in the model, or name some with --learn: {listing(model.values) or 'it has none'}"
+        raise bad_input("nothing-to-learn", "there is nothing to learn", hint)
+    observations = read_observations(data, model, **reading)
+    problem = _problem(observations, names, loss)
+    report = report_points(lower(problem.model).require(values=False, conditions=False), at, points)
+    with np.errstate(all="ignore"), progress("Fitting", 1.0) as advance:  # wild starts overflow, and are dropped
+        given = np.array([model.values[name] for name in names])
+        best, minima = _best(problem, [given] if np.isfinite(given).all() else [], seed, lambda x: advance(x / 2))
+        if best.cost == math.inf:
+            raise _no_start(problem)
+        plain = _whole_order_fit(best, seed, lambda x: advance((1 + x) / 2))
+        if plain and plain.optimum.cost < best.cost:  # the search has missed a minimum at or near the whole order
+            again = polish(problem, np.array([plain.values[name] for name in names]))
+            best = min(best, again, key=lambda found: found.cost)
+        found = _judged(observations, loss, best, minima, plain, report)
+    if save is not None:
+        write_whole(save, str(found.model), sources)
+    return found
+
+
+def _problem(observations: Observations, names: tuple[str, ...], loss: str) -> Problem:
+    problem = Problem(observations.model, names, observations.series, LOSSES[loss])
+    middle = {name: value for name, value in problem.model.nominal().items() if name in names}
+    lower(problem.model.set(middle)).require()
+    if observations.count < len(names):
+        message = f"{counted(observations.count, 'value')} cannot determine {listing(names)}"
+        raise bad_input("no-data", message, "add data, or learn less")
+    for one in observations.series:
+        if (refused := np.flatnonzero(~problem.loss.admits(one.values))).size:
+            value, time = digits(one.values[refused[0]]), digits(one.times[refused[0]])
+            message = f"the loss '{loss}' needs {problem.loss.needs}, and '{one.column}' is {value} at time {time}"
+            raise bad_input("bad-option", message, "--loss poisson admits 0, and --loss absolute any value")
+    return problem
+
+
+def _best(
+    problem: Problem, guesses: Sequence[np.ndarray], seed: int, advance: Callable[[float], None]
+) -> tuple[Optimum, list[Minimum]]:
+    minima = Search(problem, seed).run(guesses, advance) if problem.names else []
+    best = polish(problem, minima[0].values if minima else np.full(len(problem.names), math.nan))
+    # The search saw a sample of long data, and solved loosely: its second may be the first.
+    if best.cost == math.inf or problem.data.size > MOST_VALUES:
+        for found in [m for m in minima if 1.001 * minima[0].cost < m.cost < 1.2 * minima[0].cost][:2]:
+            best = min(best, polish(problem, found.values), key=lambda optimum: optimum.cost)
+    return best, minima
+
+
+def _no_start(problem: Problem) -> ComputationError:
+    reasons = [fault.message for fault in problem.faults.values() if fault.code != "bad-value"]
+    reason = reasons[0] if reasons else "the output that the data measure has no real value"
+    return failure("no-start", f"the model could not be solved from any start: {reason}", "give or narrow the ranges")
+
+
+def _whole_order_fit(fractional: Optimum, seed: int, advance: Callable[[float], None]) -> WholeOrderFit | None:
+    fits, values = [], fractional.problem.named(fractional.values)
+    for orders in whole_orders(fractional):
+        problem = fractional.problem.holding(orders)
+        guess = np.array([values[name] for name in problem.names])
+        if all(values[name] == order for name, order in orders.items()):
+            return WholeOrderFit(orders, polish(problem, guess))
+        try:
+            fits.append(WholeOrderFit(orders, _best(problem, [guess], seed, advance)[0]))
+        except ModelError:  # there is no model at those orders
+            continue
+    return min((one for one in fits if one.optimum.cost < math.inf), key=lambda one: one.optimum.cost, default=None)
+
+
+def _judged(
+    observations: Observations,
+    loss: str,
+    best: Optimum,
+    minima: Sequence[Minimum],
+    plain: WholeOrderFit | None,
+    points: np.ndarray,
+) -> Fit:
+    problem, local = best.problem, linearise(best)
+    exact = best.cost <= (ROUNDING * problem.size) ** 2
+    pattern = None if exact else dependence(problem, best.predicted)
+    estimates = [Estimate(found.value) if pattern else found for found in local.estimates()]
+    odds = chance(best, plain, local.dispersion, local.freedom) if plain and local.freedom and not pattern else None
+    model = problem.model.set(problem.named(best.values))
+    values, beyond = _reported(model, points, max(one.times[-1] for one in problem.series))
+    notes = [
+        *observations.diagnostics,
+        *_faults(best, plain),
+        pattern,
+        *undetermined(local, with_errors=not pattern),
+        None if pattern else rival(local, minima),
+        None if exact else unequal_scatter(problem, best.predicted),
+        beyond,
+    ]
+    return Fit(
+        model=model,
+        diagnostics=tuple(filter(None, notes)),
+        observations=observations,
+        loss=loss,
+        parameters=dict(zip(problem.names, estimates, strict=True)),
+        memory=None if odds is None else "needed" if odds < LEVEL else "not needed",
+        p_value=odds,
+        points=points,
+        values=values,
+        local=local,
+        integer=plain,
+    )
+
+
+def _faults(best: Optimum, plain: WholeOrderFit | None) -> list[Diagnostic]:
+    problem, found = best.problem, []
+    if not best.converged:
+        message = "the fit was still creeping on when it stopped, as it does where the data hardly fix some values"
+        found.append(warning("not-converged", message, "give ranges, or learn less"))
+    if whole_orders(best) and not plain:
+        found.append(warning("no-verdict", "the model could not be solved at a whole order, so memory is not judged"))
+    floor = problem.loss.deviation(np.zeros(problem.data.size), problem.data)
+    lost = (problem.loss.deviation(best.predicted, problem.data) == floor) & (problem.data != 0)
+    if problem.loss.needs and lost.any():
+        message = f"the best fit is 0, or of the wrong sign, at {counted(int(lost.sum()), 'value')} of the data"
+        found.append(error("impossible-data", message, "this loss cannot judge such a fit: try --loss absolute"))
+    return found
+
+
+def _reported(model: Model, points: np.ndarray, last: float) -> tuple[dict[str, np.ndarray], Diagnostic | None]:
+    """The fitted model may well blow up after the data end."""
+    start = model.interval[0]
+    try:
+        return solve(model, rtol=RTOL).outputs(np.maximum(points, start)), None
+    except ComputationError as fault:
+        values = solve(model.until(last), rtol=RTOL).outputs(np.clip(points, start, last))
+        reason = fault.diagnostics[0]
+        note = replace(reason, severity="warning", message=f"no values are given after the data end: {reason.message}")
+        return {name: np.where(points > last, math.nan, found) for name, found in values.items()}, note

@@ -1,0 +1,117 @@
+"""What a fit found, for programs and for people."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fracdsl.diagnostics import Diagnostic, counted, listing
+from fracdsl.display.document import Block, Math, Paragraph, Picture, Section, Table, Verdict, Words, digits
+from fracdsl.model import Model
+from fracdsl.result import Result
+from fracdsl.studies.data import Observations
+from fracdsl.studies.fit.figure import fit_figure
+from fracdsl.studies.fit.memory import WholeOrderFit, aic, whole_orders
+from fracdsl.studies.fit.uncertainty import Estimate, Linearisation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Result):
+    model: Model  # with the fitted values
+    diagnostics: tuple[Diagnostic, ...]
+    observations: Observations
+    loss: str
+    parameters: Mapping[str, Estimate]
+    memory: str | None  # "needed" or "not needed"
+    p_value: float | None  # of the test behind `memory`
+    points: np.ndarray
+    values: Mapping[str, np.ndarray]
+    local: Linearisation
+    integer: WholeOrderFit | None
+
+    @property
+    def sse(self) -> float:
+        return self.local.optimum.cost
+
+    @property
+    def aic(self) -> float:
+        return aic(self.local.optimum)
+
+    def payload(self) -> dict[str, Any]:
+        read = self.observations
+        found: dict[str, Any] = {
+            "parameters": {name: asdict(estimate) for name, estimate in self.parameters.items()},
+            "memory": self.memory,
+            "loss": self.loss,
+            "sse": self.sse,
+            "aic": self.aic,
+            "observations": read.count,
+            "data": {
+                "time": read.time,
+                "columns": {one.column: one.target for one in read.series},
+                "left_out": read.left_out,
+            },
+        }
+        if whole_orders(self.local.optimum):
+            found["integer"] = self.integer and {
+                "sse": self.integer.optimum.cost,
+                "aic": aic(self.integer.optimum),
+                "parameters": self.integer.values,
+                "p_value": self.p_value,
+            }
+        return found | {"points": self.points, "values": self.values}
+
+    def columns(self) -> Mapping[str, Sequence[Any]]:
+        table = {self.model.spec.variable.name: self.points, **self.values}
+        return {name: column.tolist() for name, column in table.items()}
+
+    def sections(self) -> list[Section]:
+        banded = any(estimate.interval for estimate in self.parameters.values())
+        caption = f"The data and the fit{', with its 95% confidence band' * banded}. Below, data minus fit."
+        picture = Picture(partial(fit_figure, self.local, self.integer, banded), caption)
+        blocks = [self._quality(), *self._memory(), self._estimates(), *self._comparison(), picture]
+        return [Section("Fit", blocks), Section("Data", self.observations.blocks)]
+
+    def __repr__(self) -> str:
+        return f"<Fit of {self.model.name}: {listing(f'{k} = {digits(e.value)}' for k, e in self.parameters.items())}>"
+
+    def _quality(self) -> Verdict:
+        loss, count = self.local.optimum.problem.loss, self.observations.count
+        reason = f"On {counted(count, 'value')}, AIC {digits(self.aic, 5)}"
+        if self.local.dispersion > 1.5 * loss.least_dispersion > 0:
+            reason += (
+                f"; the variance is {digits(self.local.dispersion, 2)} times Poisson's, and the errors allow for it"
+            )
+        return Verdict(loss.total, self.sse, "plain", reason)
+
+    def _memory(self) -> list[Block]:
+        if not whole_orders(self.local.optimum):
+            return []
+        if self.integer is None or self.p_value is None:
+            return [Verdict("Memory", "cannot be judged", "open", "The warnings say why")]
+        orders = self.integer.orders
+        whole = f"order {listing(digits(order) for order in sorted(set(orders.values())))}"
+        odds = "p < 0.0001" if self.p_value < 1e-4 else f"p = {digits(self.p_value, 2)}"
+        if self.memory == "needed":
+            reason = f"A fractional order fits better than {whole}, by more than chance would give ({odds})"
+            return [Verdict("Memory", "needed", "good", reason)]
+        reason = f"{whole.capitalize()} fits as well, within the noise ({odds}), with {counted(len(orders), 'parameter')} less"
+        return [Verdict("Memory", "not needed", "plain", reason)]
+
+    def _estimates(self) -> Table:
+        rows: list[list[Words]] = []
+        for name, found in self.parameters.items():
+            stderr = None if found.stderr is None else digits(found.stderr, 3)
+            interval = found.interval and f"{digits(found.interval[0], 5)} to {digits(found.interval[1], 5)}"
+            rows.append([Math(name), found.value, stderr, interval])
+        return Table(["Learned", "Value", "Standard error", "95% interval"], rows)
+
+    def _comparison(self) -> list[Block]:
+        if self.integer is None or all(self.model.values[k] == v for k, v in self.integer.orders.items()):
+            return []
+        plain = self.integer.optimum
+        values = listing(f"{name} = {digits(value, 4)}" for name, value in self.integer.values.items())
+        total = f"{plain.problem.loss.total} {digits(plain.cost)}, AIC {digits(aic(plain), 5)}"
+        return [Paragraph(f"The best fit without memory has {values}. {total}.")]

@@ -1,0 +1,126 @@
+"""From a rough minimum to a precise one, on all the data, with the derivatives that its errors need."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from fracdsl.studies.fit.problem import Problem
+
+RTOL = 1e-10
+STEP = 1e-4  # of a difference quotient, beside the value
+# Beside the data, a step must move the model by more than the solver's error, and little enough to be linear.
+LEAST_EFFECT, MOST_EFFECT = 1e-7, 1e-2
+MOST_EVALUATIONS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    problem: Problem
+    values: np.ndarray
+    predicted: np.ndarray
+    cost: float
+    steps: np.ndarray  # that suit difference quotients here
+    converged: bool = True
+
+    @property
+    def on_bound(self) -> np.ndarray:
+        low, high = self.problem.bounds
+        return (self.values == low) | (self.values == high)
+
+    def derivatives(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Of any function of the learned values: one column for each."""
+        return _jacobian(function, self.values, function(self.values), self.steps, self.problem.bounds)
+
+
+def polish(problem: Problem, start: np.ndarray) -> Optimum:
+    start = np.clip(start, *problem.bounds)
+    predicted = problem.predict(start, RTOL)
+    best = Optimum(problem, start, predicted, problem.cost(predicted), np.zeros(start.size))
+    if not start.size or best.cost == math.inf:
+        return best
+    best = _descend(_calibrated(best), np.ones(start.size, dtype=bool))
+    # The optimiser only approaches a bound. Put a value there if that is no worse, and fit the others again.
+    for index in range(start.size):
+        low, high = problem.bounds[0][index], problem.bounds[1][index]
+        bound = low if best.values[index] - low < high - best.values[index] else high
+        if abs(best.values[index] - bound) < best.steps[index]:
+            values = np.where(np.arange(start.size) == index, bound, best.values)
+            predicted = problem.predict(values, RTOL)
+            trial = Optimum(problem, values, predicted, problem.cost(predicted), best.steps)
+            trial = _descend(trial, ~trial.on_bound)
+            if trial.cost <= best.cost * (1 + 1e-9) + (RTOL * problem.size) ** 2:
+                best = trial
+    return _calibrated(best)
+
+
+def _calibrated(at: Optimum) -> Optimum:
+    """With a step for each value, whatever its size, and also where it is 0."""
+    problem, steps = at.problem, np.empty(at.values.size)
+    weights = 1 / problem.loss.deviation(at.predicted, problem.data) / problem.size
+    for index, (value, low, high) in enumerate(zip(at.values, *problem.bounds, strict=True)):
+        step = steps[index] = min(STEP * abs(value) or STEP**2, (high - low) / 8)
+        for _ in range(12):
+            move = np.eye(1, steps.size, index)[0] * (step if value + step <= high else -step)
+            effect = np.linalg.norm(weights * (problem.predict(at.values + move, RTOL, 20_000) - at.predicted))
+            if effect <= MOST_EFFECT:
+                steps[index] = step
+            if LEAST_EFFECT <= effect <= MOST_EFFECT or (effect < LEAST_EFFECT and step >= (high - low) / 8):
+                break
+            step = min(30 * step, (high - low) / 8) if effect < LEAST_EFFECT else step / 10
+    return Optimum(problem, at.values, at.predicted, at.cost, steps, at.converged)
+
+
+def _descend(start: Optimum, free: np.ndarray) -> Optimum:
+    problem, loss, data = start.problem, start.problem.loss, start.problem.data
+    if not (free.any() and 0 < start.cost < math.inf):
+        return start
+    unit, scale = 1e3 * start.steps[free], math.sqrt(start.cost)
+    low, high = (1 + (bound - start.values)[free] / unit for bound in problem.bounds)
+    last = {"predicted": start.predicted}
+
+    def values_at(offset: np.ndarray) -> np.ndarray:
+        values = start.values.copy()
+        values[free] += (offset - 1) * unit
+        return np.clip(values, *problem.bounds)
+
+    def predict(offset: np.ndarray) -> np.ndarray:
+        return problem.predict(values_at(offset), RTOL)
+
+    def residuals(offset: np.ndarray) -> np.ndarray:
+        last["predicted"] = predict(offset)
+        return loss.residuals(last["predicted"], data) / scale
+
+    def jacobian(offset: np.ndarray) -> np.ndarray:
+        slopes = _jacobian(predict, offset, last["predicted"], np.full(offset.size, 1e-3), (low, high))
+        return slopes * loss.slopes(last["predicted"], data)[:, None] / scale
+
+    tolerances = {"ftol": 1e-11, "xtol": 1e-9, "gtol": 1e-10, "max_nfev": MOST_EVALUATIONS}
+    try:
+        found = least_squares(residuals, np.ones(unit.size), jacobian, (low, high), **tolerances)
+    except ValueError:  # a start on a bound is moved inside, where the solver may fail
+        return start
+    predicted = predict(found.x)
+    return Optimum(problem, values_at(found.x), predicted, problem.cost(predicted), start.steps, found.status > 0)
+
+
+def _jacobian(
+    function: Callable[[np.ndarray], np.ndarray],
+    point: np.ndarray,
+    centre: np.ndarray,
+    steps: np.ndarray,
+    bounds: tuple[np.ndarray, np.ndarray],
+) -> np.ndarray:
+    """Differences of second order: central, or from one side at a bound or where the function fails."""
+    jacobian = np.zeros((centre.size, point.size))
+    for index, (step, move) in enumerate(zip(steps, np.diag(steps), strict=True)):
+        inside = [side for side in (1, -1) if bounds[0][index] <= point[index] + side * step <= bounds[1][index]]
+        sides = {side: found for side in inside if np.isfinite(found := function(point + side * move)).all()}
+        if len(sides) == 2:
+            jacobian[:, index] = (sides[1] - sides[-1]) / (2 * step)
+        elif sides:
+            side, far = sides.popitem()
+            jacobian[:, index] = side * (4 * function(point + side * move / 2) - far - 3 * centre) / step
+    return np.nan_to_num(jacobian, posinf=0, neginf=0)

@@ -1,0 +1,126 @@
+"""A fit as a function: from values of the learned inputs to the model's counterpart of each measurement."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from fracdsl.diagnostics import Diagnostic, FracdslError, bad_input
+from fracdsl.lowering import lower
+from fracdsl.model import Model
+from fracdsl.solver import solve
+from fracdsl.studies.data import Series
+from fracdsl.studies.fit.losses import Loss
+
+Outputs = Callable[[np.ndarray], Mapping[str, np.ndarray]]
+
+LEAST_ORDER = 0.01
+
+
+def limits(model: Model, name: str) -> tuple[float, float]:
+    """The declared range. With none, a parameter keeps its sign, a `?` is positive, and a start value is free."""
+    value = model.values[name]
+    if declared := model.set(model.nominal()).bounds(name):
+        if not declared[0] < declared[1]:
+            message = f"the range of '{name}' leaves nothing to learn"
+            raise bad_input("bad-value", message, "widen it", model.spec.inputs[name].place)
+        return declared
+    if name in model.spec.order_parameters:
+        return LEAST_ORDER, float(math.ceil(value)) if value > 1 else 1.0
+    if name in model.spec.starts or value == 0:
+        return -math.inf, math.inf
+    return (-math.inf, 0.0) if value < 0 else (0.0, math.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    model: Model
+    names: tuple[str, ...]
+    series: tuple[Series, ...]
+    loss: Loss
+    faults: dict[str, Diagnostic] = field(default_factory=dict)  # why solves failed: the first of each kind
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = np.array([limits(self.model, name) for name in self.names]).reshape(-1, 2).T
+        return low, high
+
+    @cached_property
+    def data(self) -> np.ndarray:
+        return np.concatenate([one.values for one in self.series])
+
+    @cached_property
+    def _times(self) -> tuple[np.ndarray, list[tuple[np.ndarray, np.ndarray | None]]]:
+        """The distinct times, and where each series finds its own among them."""
+        times = np.unique(np.concatenate([t for one in self.series for t in (one.times, one.since) if t is not None]))
+        return times, [
+            (times.searchsorted(one.times), None if one.since is None else times.searchsorted(one.since))
+            for one in self.series
+        ]
+
+    @cached_property
+    def _shortened(self) -> Model:
+        """What the solution does after the last measurement should neither cost time nor fail a start."""
+        last = float(self._times[0][-1])
+        return self.model if lower(self.model).boundary or last <= self.model.interval[0] else self.model.until(last)
+
+    def named(self, values: np.ndarray) -> dict[str, float]:
+        return dict(zip(self.names, values.tolist(), strict=True))
+
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        """One entry for each measurement, as one array for each series."""
+        return np.split(values, np.cumsum([one.values.size for one in self.series])[:-1])
+
+    def predict(self, values: np.ndarray, rtol: float, max_steps: int | None = None) -> np.ndarray:
+        """NaN where the solver fails."""
+        times, places = self._times
+        try:
+            model = self._shortened.set(self.named(values))
+            # A start that is being learned may come after some of the data.
+            outputs = solve(model, rtol=rtol, max_steps=max_steps).outputs(np.maximum(times, model.interval[0]))
+        except FracdslError as fault:
+            self.faults.setdefault(fault.diagnostics[0].code, fault.diagnostics[0])
+            return np.full(self.data.size, math.nan)
+        return np.concatenate(
+            [
+                outputs[one.output][now] - (0 if before is None else outputs[one.output][before])
+                for one, (now, before) in zip(self.series, places, strict=True)
+            ]
+        )
+
+    def cost(self, predicted: np.ndarray) -> float:
+        """The sum of squared residuals; infinite for a failure."""
+        residuals = self.loss.residuals(predicted, self.data)
+        total = float(residuals @ residuals)
+        return total if total == total else math.inf
+
+    @cached_property
+    def size(self) -> float:
+        """The length of the data, in the residuals' units. A misfit is small or large beside it."""
+        weighted = self.data / self.loss.deviation(self.data, self.data)
+        return float(np.linalg.norm(weighted)) or 1.0
+
+    def thinned(self, most: int, random: np.random.Generator) -> "Problem":
+        """At most so many values of each series. They are drawn at random, since even gaps would alias a period."""
+        return self._keeping([np.sort(random.permutation(one.values.size)[:most]) for one in self.series])
+
+    def early(self, share: float) -> "Problem":
+        """The first part of the data, but no less than could decide the values."""
+        least = 2 * len(self.names) + 2
+        return self._keeping(
+            [np.arange(one.values.size)[: max(int(share * one.values.size), least)] for one in self.series]
+        )
+
+    def holding(self, values: Mapping[str, float]) -> "Problem":
+        """The same fit, with some of its inputs fixed."""
+        names = tuple(name for name in self.names if name not in values)
+        return replace(self, model=self.model.set(values), names=names, faults={})
+
+    def _keeping(self, indices: Sequence[np.ndarray]) -> "Problem":
+        series = tuple(
+            replace(one, times=one.times[k], values=one.values[k], since=None if one.since is None else one.since[k])
+            for one, k in zip(self.series, indices, strict=True)
+        )
+        return replace(self, series=series)

@@ -1,0 +1,128 @@
+"""The likely size of each unknown value, by balancing the equations' terms: what replaces a starting guess.
+
+A term that matters is about as large as its neighbours in a sum, and moves its state by that state's size over the
+data's time scale. In logarithms these are linear conditions, so a change of units changes the answer just as it should.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from sympy import Expr
+
+from fracdsl.expressions import names_in, nodes
+from fracdsl.functions import Cases
+from fracdsl.lowering import lower
+from fracdsl.model import Model
+from fracdsl.studies.data import Series
+
+# These are as large as their arguments. Any other function is about 1, and so are its arguments.
+_SIZE_KEEPING = {"abs", "min", "max", "mod", "floor"}
+START_WEIGHT = 0.2  # a hidden state may grow far beyond its start
+UNIT_WEIGHT = 0.01  # what nothing else decides is about 1
+
+
+def time_scale(series: Sequence[Series], start: float) -> float:
+    """The time in which the data turn by a radian, or less where most of them lie early."""
+    scales = []
+    for one in series:
+        elapsed = one.times - start
+        if (later := elapsed[elapsed > 0]).size:
+            even = np.interp(np.linspace(elapsed[0], elapsed[-1], 1024), elapsed, one.values)
+            even -= np.linspace(even[:64].mean(), even[-64:].mean(), even.size)
+            cycles = max(1.0, np.abs(np.fft.rfft(even - even.mean(), 4 * even.size)).argmax() / 4)
+            scales.append(min((np.ptp(elapsed) or elapsed[-1]) / (2 * math.pi * cycles), np.median(later) / 2))
+    return float(np.exp(np.mean(np.log(scales))))
+
+
+def likely_sizes(model: Model, names: Sequence[str], series: Sequence[Series]) -> dict[str, float]:
+    """A positive size for each name. The model's own values serve for the exponents and orders among them."""
+    system = lower(model)
+    form, spec, start = system.form, model.spec, system.interval[0]
+    balance = _Balance(model, [*names, *form.names])
+    duration = balance.constant(time_scale(series, start))
+    balance.sizes[spec.variable] = duration
+    for symbol, rhs, order in zip(form.symbols, form.rhs, system.orders, strict=True):
+        rate = balance.size(symbol) - order * duration
+        for term in balance.terms(rhs):
+            balance.equate(term, rate)
+    for one in series:
+        size = np.abs(one.values).max() if one.since is None else np.abs(one.values).sum()
+        if size > 0:
+            balance.equate(balance.size(spec.outputs[one.output]), balance.constant(size / 2), 3.0)
+    for symbol, value, condition in zip(form.symbols, system.start, system.start_conditions, strict=True):
+        if condition and (value or names_in([given := spec.condition_values[condition.name]]) & {*names}):
+            given = spec.condition_values[condition.name]
+            balance.equate(balance.size(given), balance.size(symbol), START_WEIGHT)
+    return {name: size for name, size in balance.solve().items() if name in names}
+
+
+class _Balance:
+    """Sizes as linear forms in the logarithms of the unknowns. The last entry of each is its constant."""
+
+    def __init__(self, model: Model, unknowns: Sequence[str]) -> None:
+        self.model = model
+        self.index: Mapping[str, int] = {name: k for k, name in enumerate(unknowns)}
+        self.sizes: dict[Expr, np.ndarray] = {}
+        self.conditions = list(UNIT_WEIGHT * np.eye(len(unknowns), len(unknowns) + 1))
+
+    def constant(self, value: float) -> np.ndarray:
+        """NaN stands for a part that is 0, and so has no size."""
+        return np.append(np.zeros(len(self.index)), math.log(abs(value)) if 0 < abs(value) < math.inf else math.nan)
+
+    def equate(self, left: np.ndarray, right: np.ndarray, weight: float = 1.0) -> None:
+        if np.isfinite(gap := left - right).all():
+            self.conditions.append(weight * gap)
+
+    def terms(self, expr: Expr) -> list[np.ndarray]:
+        return self._leading([self.size(term) for term in (expr.args if expr.is_Add else [expr])])
+
+    def size(self, expr: Expr) -> np.ndarray:
+        for node in nodes([expr]):
+            if node not in self.sizes:
+                self.sizes[node] = self._size(node, [self.sizes[arg] for arg in node.args])
+        return self.sizes[expr]
+
+    def solve(self) -> dict[str, float]:
+        matrix = np.array(self.conditions)
+        weights = np.ones(len(matrix))
+        for _ in range(8):  # towards least absolute deviations: some terms just are small
+            logs = np.linalg.lstsq(weights[:, None] * matrix[:, :-1], -weights * matrix[:, -1])[0]
+            weights = 1 / np.sqrt(np.maximum(np.abs(matrix[:, :-1] @ logs + matrix[:, -1]), 1.0))
+        return dict(zip(self.index, np.exp(np.clip(logs, -230, 230)).tolist(), strict=True))
+
+    def _size(self, node: Expr, parts: list[np.ndarray]) -> np.ndarray:
+        if node.is_Symbol and node.name in self.index:
+            return np.eye(1, len(self.index) + 1, self.index[node.name])[0]
+        if node.is_Atom:
+            return self.constant(self._value(node))
+        if node.is_Mul:
+            return np.sum(parts, axis=0)
+        if node.is_Pow:
+            self.equate(parts[1], self.constant(1))
+            return np.nan_to_num(self._value(node.args[1])) * parts[0]
+        if isinstance(node, Cases):
+            return self._alike([*parts[1:-1:2], parts[-1]])
+        if node.is_Add or node.func.__name__.lower() in _SIZE_KEEPING:
+            return self._alike(parts)
+        for part in parts:
+            self.equate(part, self.constant(1))
+        return self.constant(1)
+
+    def _value(self, expr: Expr) -> float:
+        return self.model.number(expr) if names_in([expr]) <= self.model.values.keys() else math.nan
+
+    def _leading(self, parts: list[np.ndarray]) -> list[np.ndarray]:
+        """Of parts that differ by known factors alone, only the largest."""
+        largest: dict[bytes, np.ndarray] = {}
+        for part in sorted((part for part in parts if np.isfinite(part).all()), key=lambda part: part[-1]):
+            largest[(part[:-1] + 0.0).tobytes()] = part
+        return list(largest.values())
+
+    def _alike(self, parts: list[np.ndarray]) -> np.ndarray:
+        if not (parts := self._leading(parts)):
+            return self.constant(0)
+        mean = np.mean(parts, axis=0)
+        for part in parts:
+            self.equate(part, mean)
+        return mean

@@ -1,0 +1,198 @@
+"""The `sweep` command: a run for each combination of some values."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from fracdsl.diagnostics import Diagnostic, bad_input, counted, error, listing, warning
+from fracdsl.display.document import Block, Math, Paragraph, Picture, Section, Table, Verdict, Words, digits
+from fracdsl.language import constant
+from fracdsl.model import Model
+from fracdsl.result import Result
+from fracdsl.studies.parallel import map_work
+from fracdsl.studies.runs import Runner, Trial, require_some, shared_warnings, study_points
+from fracdsl.studies.sweep_figure import sweep_figure
+
+MOST_RUNS = 1_000_000
+SHOWN_RUNS = 25
+SHOWN_OUTPUTS = 6
+FORMS = "write a list (0.7,0.8,1), from:to:count (0.1:0.9:9), from:to:count:log, or a share (10%)"
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Run:
+    parameters: Mapping[str, float]
+    values: Mapping[str, np.ndarray] | None
+    r0: float | None
+    failure: str | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep(Result):
+    model: Model
+    diagnostics: tuple[Diagnostic, ...]
+    varied: Mapping[str, Sequence[float]]
+    points: np.ndarray
+    runs: Sequence[Run]  # the last varied input changes fastest
+
+    def payload(self) -> dict[str, Any]:
+        runs = [{key: getattr(run, key) for key in ("parameters", "values", "r0", "failure")} for run in self.runs]
+        return {"points": self.points, "runs": runs}
+
+    def columns(self) -> Mapping[str, Sequence[Any]]:
+        """A row for each run and point."""
+        size, blank = self.points.size, np.full(self.points.size, math.nan)
+        table = {name: np.repeat([run.parameters[name] for run in self.runs], size) for name in self.varied}
+        if self.model.spec.infected:
+            table["R₀"] = np.repeat(np.array([run.r0 for run in self.runs], dtype=float), size)
+        table[self.model.spec.variable.name] = np.tile(self.points, len(self.runs))
+        for name in self.model.spec.outputs:
+            table[name] = np.concatenate([run.values[name] if run.values else blank for run in self.runs])
+        return table  # type: ignore[return-value]
+
+    def sections(self) -> list[Section]:
+        failed = sum(run.values is None for run in self.runs)
+        finding = f"{counted(len(self.runs), 'run')}, " + (f"{failed:,} failed" if failed else "all solved")
+        spans = [f"{name} from {digits(min(values))} to {digits(max(values))}" for name, values in self.varied.items()]
+        blocks: list[Block] = [Verdict("Sweep", finding, "bad" if failed else "good", f"Over {listing(spans)}")]
+        blocks += self._table()
+        if failed < len(self.runs):
+            caption = f"The solution as {listing(self.varied)} {'varies' if len(self.varied) == 1 else 'vary'}."
+            blocks.append(Picture(partial(sweep_figure, self), caption))
+        return [Section("Sweep", blocks)]
+
+    def __repr__(self) -> str:
+        return f"<Sweep of {self.model.name}: {counted(len(self.runs), 'run')} over {listing(self.varied)}>"
+
+    def _table(self) -> list[Block]:
+        last, names = int(self.points.argmax()), [*self.model.spec.outputs][:SHOWN_OUTPUTS]
+        with_r0 = any(run.r0 is not None for run in self.runs)
+        count = len(self.runs)
+        shown = range(count) if count <= SHOWN_RUNS else np.linspace(0, count - 1, 11).round().astype(int).tolist()
+        rows: list[list[Words]] = []
+        for run in (self.runs[k] for k in shown):
+            ends = [float(run.values[name][last]) if run.values else "failed" for name in names]
+            rows.append([*run.parameters.values(), *[run.r0] * with_r0, *ends])
+        where = Math(f"{self.model.spec.variable} = {digits(self.points[last])}")
+        some = "" if count <= SHOWN_RUNS else f", for {len(rows)} of the runs (-o writes all)"
+        header = [*map(Math, self.varied), *["R₀"] * with_r0, *map(Math, names)]
+        return [Paragraph(("Values at ", where, f"{some}:")), Table(header, rows)]
+
+
+def sweep(
+    model: Model,
+    vary: Mapping[str, str | Iterable[float]],
+    *,
+    until: float | None = None,
+    at: Sequence[float] | None = None,
+    points: int | None = None,
+    jobs: int = 1,
+    cluster: Any = None,
+    rtol: float = 1e-8,
+    atol: float | None = None,
+    method: str = "radau",
+    steps: int | None = None,
+) -> Sweep:
+    """Solve for all combinations of values: `vary={"alpha": [0.8, 1], "beta": "0.1:0.9:9", "I(0)": "10%"}`."""
+    model, varied = _varied(model.until(until), vary)
+    if (count := math.prod(map(len, varied.values()))) > MOST_RUNS:
+        raise bad_input("limit", f"that is {count:,} runs, and the limit is {MOST_RUNS:,}")
+    model = model.set({name: varied[name][0] for name in model.unset if name in varied})
+    report = study_points(model, at, points, count)
+    runner = Runner(tuple(varied), report, {"rtol": rtol, "atol": atol, "method": method, "steps": steps})
+    grid = list(itertools.product(*varied.values()))
+    found = map_work(partial(_run, runner), model, grid, description="Sweeping", jobs=jobs, cluster=cluster)
+    trials = [trial for trial, _ in found]
+    require_some(trials)
+    outputs = model.spec.outputs
+    runs = [
+        Run(
+            dict(zip(varied, values, strict=True)),
+            None if trial.values is None else dict(zip(outputs, trial.values, strict=True)),
+            r0,
+            trial.failure,
+        )
+        for values, (trial, r0) in zip(grid, found, strict=True)
+    ]
+    notes = (*_failures(runs), *_beyond_ranges(model, varied), *shared_warnings(trials))
+    return Sweep(model, notes, varied, report, runs)
+
+
+@lru_cache(maxsize=4)
+def _r0_function(model: Model) -> Callable[[Model], float | None]:
+    from fracdsl.analysis import r0_function
+
+    return r0_function(model)
+
+
+def _run(runner: Runner, model: Model, values: Sequence[float]) -> tuple[Trial, float | None]:
+    r0 = _r0_function(model)(model.set(dict(zip(runner.names, values, strict=True)))) if model.spec.infected else None
+    return runner(model, values), r0
+
+
+def _varied(model: Model, vary: Mapping[str, str | Iterable[float]]) -> tuple[Model, dict[str, list[float]]]:
+    if not (isinstance(vary, Mapping) and vary):
+        raise bad_input("bad-option", "there is nothing to vary", "name a value, as in --vary alpha=0.7,0.8,1")
+    varied = {}
+    for written, given in vary.items():
+        model, name = model.with_input(written)
+        if name in varied:
+            raise bad_input("bad-option", f"'{name}' is varied twice")
+        values = (
+            _values(model, name, given.strip())
+            if isinstance(given, str)
+            else np.ravel(given if np.ndim(given) or np.isscalar(given) else [*given]).tolist()
+        )
+        if not values:
+            raise bad_input("bad-option", f"there are no values for '{name}'", FORMS)
+        varied[name] = [model.set({name: value}).values[name] for value in values]
+    return model, varied
+
+
+def _values(model: Model, name: str, text: str) -> list[float]:
+    """The values that a text stands for, as the decimals that a person would write: 0.3, not 0.30000000000000004."""
+
+    def number(part: str) -> Fraction:
+        return Fraction(repr(float(constant(part.strip(), f"each value of '{name}'"))))
+
+    if text.endswith("%"):
+        share, value = number(text[:-1].removeprefix("±")) / 100, model.values[name]
+        if not (share > 0 and abs(value) > 0):
+            reason = "the share must be positive" if share <= 0 else "it is 0" if value == 0 else "it has no value"
+            raise bad_input("bad-option", f"cannot vary '{name}' by {text}: {reason}", FORMS)
+        return [float(Fraction(repr(value)) * (1 + side * share)) for side in (-1, 0, 1)]
+    if ":" not in text:
+        return [float(number(part)) for part in text.split(",")]
+    parts = text.split(":")
+    if len(parts) < 3 or [part.strip() for part in parts[3:]] not in ([], ["log"]):
+        raise bad_input("bad-option", f"cannot read '{text}' as the values of '{name}'", FORMS)
+    first, last, count = map(number, parts[:3])
+    if count.denominator > 1 or not 2 <= count <= MOST_RUNS:
+        message = f"in from:to:count, the count must be a whole number between 2 and {MOST_RUNS:,}, not {parts[2]}"
+        raise bad_input("bad-option", message)
+    if len(parts) == 3:
+        return [float(first + (last - first) * k / (count - 1)) for k in range(int(count))]
+    if first * last <= 0:
+        raise bad_input("bad-option", f"the ends of '{text}' must have one sign, and not be 0")
+    return [float(f"{value:.14g}") for value in np.geomspace(float(first), float(last), int(count))]
+
+
+def _failures(runs: Sequence[Run]) -> Iterator[Diagnostic]:
+    if failed := [run for run in runs if run.failure]:
+        where = listing(f"{name} = {digits(value)}" for name, value in failed[0].parameters.items())
+        which = "the run" if len(failed) == 1 else f"{len(failed):,} runs failed; the first"
+        yield error("run-failed", f"{which} with {where} failed: {failed[0].failure}")
+
+
+def _beyond_ranges(model: Model, varied: Mapping[str, Sequence[float]]) -> Iterator[Diagnostic]:
+    for name, values in varied.items():
+        low, high = model.bounds(name) or (-math.inf, math.inf)
+        if outside := [value for value in values if not low <= value <= high]:
+            message = f"'{name}' is swept to {digits(outside[-1])}, outside its range [{digits(low)}, {digits(high)}]"
+            yield warning("out-of-range", message, place=model.spec.inputs[name].place)
