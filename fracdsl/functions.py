@@ -14,6 +14,8 @@ import mpmath
 import sympy
 from sympy import Expr, S
 
+LARGEST_ML_INDEX = 100  # the work of evaluating ml(a, b, z) grows with a and b
+
 
 def _real(expr: Expr) -> Any:
     """A comparable number equal to `expr`, or None."""
@@ -164,6 +166,8 @@ class Smooth(sympy.Function):
                 return Expr._from_mpmath(type(self).precise(*(arg._to_mpmath(prec + 10) for arg in self.args)), prec)
             except ValueError:
                 return S.NaN
+            except OverflowError:  # mpmath gives up on arguments near the largest double
+                return sympy.Float(BY_NODE[self.func].value(*map(float, self.args)))  # type: ignore[misc]
 
 
 class Tan(Smooth):
@@ -209,12 +213,14 @@ def mittag_leffler(a: float, b: float, z: float) -> float:
     """E_{a,b}(z) for real arguments."""
     from pymittagleffler import mittag_leffler as library
 
+    if not (0 < a <= LARGEST_ML_INDEX and abs(b) <= LARGEST_ML_INDEX and math.isfinite(z)):
+        return math.nan
     if z == 0:
         return float(mpmath.rgamma(b))
     # The library's closed forms for these cancel near z = 0, and the last is three times too large.
     if (a, b) in ((1, 2), (2, 2), (3, 1)):
         a += 2 * math.ulp(a)
-    value = library(complex(z), a, b) if a > 0 and math.isfinite(z) else None
+    value = library(complex(z), a, b)
     return math.nan if value is None else value.real
 
 

@@ -3,6 +3,8 @@
 python fuzz/parser.py -max_total_time=600 -timeout=20 -max_len=1500
 """
 
+import random
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -31,6 +33,30 @@ SEEDS = [
     "b(t) = 1 if 0 < t < 1 or not t > 3 else min(t, 2); D^0.5 u = b(t + 1)*new(u)^2.5 - 12^0.1234",
 ]
 
+ATOMS = [*"0 1 2 0.5 20 1e308 1e-300 123456789 0.123456789 pi e t u v k u' u(0) u(t) v'(0) ? b f".split(), "D^k u"]
+FORMS = [
+    *(f"{name}({{}})" for name in (*BUILTINS, "integral", "final", "b", "u", "-")),
+    *(f"{name}({{}}, {{}})" for name in ("min", "mod", "ml", "f")),
+    *(f"({{}}){sign}({{}})" for sign in "+-*/^"),
+    *("({} if {} < {} else 0)", "(1 if not {} >= {} or 0 < 1 else {})", "D^({}) u", "D_RL^({}) v"),
+]
+
+
+def expression(rng: random.Random, depth: int) -> str:
+    if depth == 0:
+        return rng.choice(ATOMS)
+    return rng.choice(FORMS).format(*(expression(rng, rng.randrange(depth)) for _ in range(3)))
+
+
+def mutate(content: bytes, size: int, seed: int) -> bytes:
+    """Changed bytes seldom get past the grammar, so half the time a word is replaced by a whole expression."""
+    rng, text = random.Random(seed), content.decode(errors="ignore")
+    words = list(re.finditer(r"[\w.]+", text))
+    if not words or rng.random() < 0.5:
+        return atheris.Mutate(content, size)
+    word = rng.choice(words)
+    return (text[: word.start()] + expression(rng, rng.randrange(5)) + text[word.end() :]).encode()[:size]
+
 
 def one_input(content: bytes) -> None:
     try:
@@ -53,7 +79,7 @@ def main() -> None:
             lines = (line.split('"')[0] for line in text.splitlines() if line and not line.startswith("#"))
             (corpus / str(index)).write_text("\n".join(lines), encoding="utf-8")
         dictionary.write_text("".join('"' + "".join(f"\\x{b:02x}" for b in word.encode()) + '"\n' for word in WORDS))
-        atheris.Setup([*sys.argv, f"-dict={dictionary}", str(corpus)], one_input)
+        atheris.Setup([*sys.argv, f"-dict={dictionary}", str(corpus)], one_input, custom_mutator=mutate)
         atheris.Fuzz()
 
 

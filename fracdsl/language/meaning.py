@@ -9,6 +9,7 @@ from sympy import Expr, S, Symbol
 
 from fracdsl import functions
 from fracdsl.diagnostics import ModelError, counted, did_you_mean
+from fracdsl.expressions import numeric
 from fracdsl.functions import BUILTINS, CONSTANTS
 from fracdsl.language import arithmetic
 from fracdsl.language.arithmetic import Gauge, Holds, Refusal
@@ -237,11 +238,20 @@ class Meaning:
         if name not in BUILTINS:
             raise self.unknown_name(node)
         self._check_arity(node, BUILTINS[name].arity)
-        if name == "ml" and any(self.varies(argument, Holds.STATE) for argument in arguments):
-            raise self.source.fault(node, "not-constant", "the arguments of ml may hold no state or control")
-        if name == "ml" and arguments[0].is_number and not arguments[0].is_positive:
-            raise self.source.fault(node.parts[0], "bad-value", "the first argument of ml must be above 0")
+        if name == "ml":
+            self._check_mittag_leffler(node, arguments)
         return arithmetic.applied(BUILTINS[name], arguments)
+
+    def _check_mittag_leffler(self, node: Node, arguments: list[Expr]) -> None:
+        if any(self.varies(argument, Holds.STATE) for argument in arguments):
+            raise self.source.fault(node, "not-constant", "the arguments of ml may hold no state or control")
+        indices = [numeric(index)({}) if index.is_number else 1 for index in arguments[:-1]]
+        if indices[0] <= 0:
+            raise self.source.fault(node.parts[0], "bad-value", "the first argument of ml must be above 0")
+        if max(map(abs, indices)) > functions.LARGEST_ML_INDEX:
+            raise self.source.fault(
+                node, "limit", f"in ml(a, b, z), a and |b| are at most {functions.LARGEST_ML_INDEX}"
+            )
 
     def _at(self, node: Node, point: Expr, scope: Scope) -> Expr:
         """A name of the user's, taken at a point: u(t), beta(t + 1), u(0)."""
