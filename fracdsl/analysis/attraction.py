@@ -1,0 +1,71 @@
+"""Global stability: whether an equilibrium attracts every start with the same totals, or every positive one."""
+
+from collections.abc import Mapping
+
+from fracdsl.analysis.budget import Budget
+from fracdsl.analysis.conservation import balances, laws
+from fracdsl.analysis.extinction import extinction
+from fracdsl.analysis.field import Field
+from fracdsl.analysis.findings import OUT_OF_TIME, Finding
+from fracdsl.analysis.lyapunov import lyapunov
+from fracdsl.analysis.rests import Rest
+from fracdsl.analysis.signs import non_negative
+from fracdsl.analysis.stability import Local, linear_form
+from fracdsl.diagnostics import listing
+from fracdsl.functions import Stepwise
+
+
+def attraction(
+    field: Field, rest: Rest, others: Mapping[Rest, Local], positive: bool, bounded: bool, budget: Budget
+) -> Finding:
+    """`others` holds this one too. `positive` and `bounded` say what has been proved of all solutions."""
+    local, population = others[rest], positive or bool(field.infected)
+    if local.stability == "unstable":
+        return Finding("disproved", "it is not even locally stable")
+    if unset := field.unset_in(field.valued([*field.rhs, *balances(field, laws(field))])):
+        return Finding("unknown", f"it depends on {listing(unset)}")
+    if positive and min(rest.point) < 0:
+        return Finding("disproved", "no positive start comes near it")
+    for other, found in others.items():
+        if other is not rest and (not population or min(other.point) >= 0):
+            if found.stability == "stable":
+                return Finding("disproved", "another equilibrium is stable")
+            if not population or min(other.point) > 0:
+                return Finding("disproved", "a start at another equilibrium stays there")
+    if rest.in_family and (not population or min(rest.point) > 0):
+        return Finding("disproved", "a start at another member of its family stays there")
+    if _is_linear(field):
+        if local.stability == "stable":
+            return Finding("proved", "the equations are linear, so local stability is global")
+        return Finding("unknown", "the equations are linear, and on the border of stability")
+    found = budget.attempt("a Lyapunov function", lambda: _search(field, rest, local, positive, bounded))
+    return found or OUT_OF_TIME
+
+
+def _is_linear(field: Field) -> bool:
+    slopes = field.valued(list(field.derive(linear_form)[0].values()))
+    switches = any(expr.atoms(Stepwise) for expr in field.valued(field.highest))
+    return not switches and all(slope.free_symbols.isdisjoint(field.form.symbols) for slope in slopes)
+
+
+def _search(field: Field, rest: Rest, local: Local, positive: bool, bounded: bool) -> Finding:
+    if not (field.order and field.comparable):
+        return Finding("unknown", "a Lyapunov function needs one order, of at most 1, in all equations")
+    if rest.in_family:
+        return _drifting(field, rest) if positive else Finding("unknown", "it is one of a family")
+    healthy = field.infected and not any(rest.point[index] for index in field.infected)
+    if healthy and positive and bounded and local.stability == "stable" and (found := extinction(field, rest.point)):
+        return found
+    found = lyapunov(field, rest.point, True) if positive else None
+    found = found or lyapunov(field, rest.point, False)
+    return found or Finding("unknown", "no Lyapunov function was found among Volterra's, linear and quadratic ones")
+
+
+def _drifting(field: Field, rest: Rest) -> Finding:
+    """A state that can only fall does not come back from below."""
+    found = laws(field)
+    shared = len(found) <= 1 and all(len(law) > 1 and min(law.values()) > 0 for law in found)
+    for state, value, expr in zip(field.states, rest.point, field.valued(field.rhs), strict=True):
+        if shared and value > 0 and non_negative(-expr, field.orthant):
+            return Finding("disproved", f"from a start with less {state}, it never rises")
+    return Finding("unknown", "it is one of a family")

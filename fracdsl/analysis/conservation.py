@@ -1,0 +1,128 @@
+"""Linear conservation laws: totals whose derivative is zero."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import sympy
+from sympy import QQ, Add, Expr
+from sympy.polys.matrices import DomainMatrix
+
+from fracdsl.analysis.budget import TooLarge
+from fracdsl.analysis.field import Field
+from fracdsl.analysis.intervals import enclose
+from fracdsl.analysis.terms import Terms, multiplied_out
+from fracdsl.diagnostics import Diagnostic, listing, warning
+from fracdsl.expressions import nodes
+from fracdsl.language.printing import formula
+
+Law = dict[int, Expr]  # {index of a state: its weight}
+
+
+def laws(field: Field) -> list[Law]:
+    """A basis of the laws that hold at the model's values, and for every value of a `?`."""
+    return field.derive(_laws)
+
+
+def weighted(law: Law, values: Sequence[Expr]) -> Expr:
+    return Add(*(weight * values[index] for index, weight in law.items()))
+
+
+def balances(field: Field, found: Sequence[Law]) -> list[Expr]:
+    """Each total less its start value."""
+    return [weighted(law, field.states) - weighted(law, field.start) for law in found]
+
+
+def _laws(field: Field) -> list[Law]:
+    found: list[Law] = []
+    for order, group in _by_order(field).items():
+        cancelling = _cancelling(field, group)
+        if enclose(order, field.ranges).high > 1:  # D^a W = 0 then leaves W the speed that it starts with
+            cancelling = [law for law in cancelling if _starts_at_rest(field, law)]
+        found += cancelling
+    return found
+
+
+def _by_order(field: Field) -> dict[Expr, list[int]]:
+    groups = defaultdict(list)
+    for index, order in enumerate(field.orders):
+        groups[order].append(index)
+    return groups
+
+
+def _starts_at_rest(field: Field, law: Law) -> bool:
+    speeds: dict[int, list[Expr]] = defaultdict(list)
+    for index, unknown in enumerate(field.form.unknowns):
+        if unknown.whole:
+            speeds[unknown.whole].append(law.get(field.model.states.index(unknown.state), 0) * field.start_of(index))
+    return all(field.valued([Add(*terms)])[0] == 0 for terms in speeds.values())
+
+
+def _terms(field: Field) -> list[Terms]:
+    rhs = field.valued(field.highest)
+    variables = {node for node in nodes(rhs) if node.is_Symbol}
+    found = []
+    for expr in rhs:
+        try:
+            terms = multiplied_out(expr, variables)
+        except TooLarge:
+            terms = {expr: sympy.S.One}
+        found.append(terms if all(c.is_Rational for c in terms.values()) else {sympy.Dummy(): sympy.S.One})
+    return found
+
+
+def _cancelling(field: Field, group: Sequence[int]) -> list[Law]:
+    terms = field.derive(_terms)
+    rows: dict[Expr, dict[int, object]] = defaultdict(dict)
+    for column, index in enumerate(group):
+        for shape, coefficient in terms[index].items():
+            rows[shape][column] = QQ(coefficient.p, coefficient.q)
+    basis = DomainMatrix(dict(enumerate(rows.values())), (len(rows), len(group)), QQ).nullspace().to_dod()
+    return _readable([{group[k]: QQ.to_sympy(w) for k, w in sorted(row.items())} for row in basis.values()])
+
+
+def _readable(basis: list[Law]) -> list[Law]:
+    """The same laws with few negative weights, each scaled so that its least weight is 1."""
+
+    def negatives(law: Law) -> int:
+        return sum(bool(weight < 0) for weight in law.values())
+
+    def combined(law: Law, other: Law, factor: Expr) -> Law:
+        summed = {i: law.get(i, 0) + factor * other.get(i, 0) for i in sorted(law.keys() | other.keys())}
+        return {i: weight for i, weight in summed.items() if weight}
+
+    for position in [*range(len(basis))] * 2:
+        law, others = basis[position], basis[:position] + basis[position + 1 :]
+        forms = [law, *(combined(law, o, -law[i] / o[i]) for o in others for i in law.keys() & o.keys())]
+        best = min([*forms, *({i: -w for i, w in form.items()} for form in forms)], key=negatives)
+        least = min(map(abs, best.values()))
+        basis[position] = {i: weight / least for i, weight in best.items()}
+    return basis
+
+
+def general_laws(field: Field) -> list[Law]:
+    """The laws that hold whatever the values, with weights that may be formulas."""
+    found = []
+    for group in _by_order(field).values():
+        group = [index for index in group if any(index in law for law in laws(field))]
+        terms = [multiplied_out(field.rhs[index], field.states) for index in group]
+        shapes = list(dict.fromkeys(shape for row in terms for shape in row))
+        matrix = sympy.Matrix(len(shapes), len(group), [row.get(shape, 0) for shape in shapes for row in terms])
+        for vector in matrix.nullspace(simplify=sympy.cancel):
+            found.append({index: weight for index, weight in zip(group, vector, strict=True) if weight != 0})
+    return found
+
+
+def drift_warnings(field: Field) -> list[Diagnostic]:
+    """Of totals whose right sides cancel though their orders differ."""
+    if len(set(field.orders)) == 1 or not field.single_term:
+        return []
+    found = []
+    for law in _cancelling(field, range(len(field.states))):
+        if any(weighted({i: w for i, w in law.items() if i in group}, field.valued(field.rhs)).expand() != 0
+               for group in _by_order(field).values()):  # fmt: skip
+            total = formula(weighted(law, field.states), field.model.spec)
+            names = listing(field.states[index] for index in law)
+            message = f"the right sides of {names} cancel, but their orders differ, so the total {total} drifts"
+            hint = "give these states one order, or write the flows between them with D_RL"
+            found.append(warning("total-not-conserved", message, hint))
+    return found

@@ -1,0 +1,150 @@
+"""Each equilibrium with all that is known of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from sympy import Expr, S
+
+from fracdsl.analysis.attraction import attraction
+from fracdsl.analysis.budget import Budget
+from fracdsl.analysis.conservation import balances, laws
+from fracdsl.analysis.field import Field
+from fracdsl.analysis.findings import Finding
+from fracdsl.analysis.formulas import Derivation, derive
+from fracdsl.analysis.intervals import enclose
+from fracdsl.analysis.rests import Rest
+from fracdsl.analysis.stability import Feedback, Linearization, Local, linear_form, undecided
+from fracdsl.diagnostics import listing
+from fracdsl.expressions import substitute
+from fracdsl.language.printing import formula
+from fracdsl.model import Spec
+
+Kind = Literal["disease-free", "endemic", "other"]
+_MOST_DERIVED = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Equilibrium:
+    values: dict[str, float | None]  # None where it depends on a `?`
+    formulas: dict[str, Expr] | None
+    kind: Kind
+    feasible: bool | None
+    local: Local
+    global_stability: Finding
+    feedback: Feedback | None
+    derivation: Derivation | None
+    rest: Rest
+
+    @property
+    def eigenvalues(self) -> tuple[complex, ...] | None:
+        return self.local.eigenvalues
+
+    @property
+    def stability(self) -> str:
+        return self.local.stability
+
+    @property
+    def critical_order(self) -> float | None:
+        return self.local.critical_order
+
+    def payload(self, spec: Spec) -> dict[str, Any]:
+        return {
+            "values": self.values,
+            "formulas": self.formulas and {name: formula(expr, spec) for name, expr in self.formulas.items()},
+            "kind": self.kind,
+            "feasible": self.feasible,
+            **self.local.payload(),
+            "critical_order": self.critical_order,
+            "global_stability": self.global_stability.payload(),
+        }
+
+
+def unset_of(field: Field) -> list[str]:
+    """The `?` on which the equilibria may depend."""
+    return field.unset_in(field.valued([*field.rhs, *balances(field, laws(field))]))
+
+
+def derivations(field: Field, rests: Sequence[Rest], budget: Budget) -> dict[Rest, Derivation | None]:
+    """The equilibria in the order in which they are listed. A complex one counts if another value makes it real."""
+
+    def order(rest: Rest) -> tuple[Any, ...]:
+        outside = not rest.real or min(rest.point) < 0
+        return (
+            outside,
+            any(rest.point[i] for i in field.infected),
+            sum(map(bool, rest.point)),
+            [abs(y) for y in rest.point],
+        )
+
+    found: dict[Rest, Derivation | None] = {}
+    for rest in sorted((rest for rest in rests if rest.real or unset_of(field)), key=order):
+        wanted = len(found) < _MOST_DERIVED
+        derived = budget.attempt("formulas of equilibria", lambda r=rest: derive(field, r), 0.1) if wanted else None  # type: ignore[misc]
+        explicit = list(derived.explicit.values()) if derived else []
+        if rest.real or (len(explicit) == len(rest.point) and field.unset_in(explicit)):
+            found[rest] = derived
+    return found
+
+
+def equilibria(
+    field: Field,
+    derived: dict[Rest, Derivation | None],
+    positive: bool,
+    bounded: bool,
+    gains: Sequence[float] | None,
+    budget: Budget,
+) -> tuple[Equilibrium, ...]:
+    found = [_described(field, rest, derivation, positive, gains) for rest, derivation in derived.items()]
+    others = {equilibrium.rest: equilibrium.local for equilibrium in found}
+    return tuple(
+        replace(e, global_stability=attraction(field, e.rest, others, positive, bounded, budget)) for e in found
+    )
+
+
+def _described(
+    field: Field, rest: Rest, derivation: Derivation | None, positive: bool, gains: Sequence[float] | None
+) -> Equilibrium:
+    explicit = derivation.explicit if derivation else {}
+    fixed = {}  # the states whose values depend on no `?`
+    for state, y in zip(field.states, rest.point, strict=True):
+        if state in explicit:
+            fixed[state] = not field.unset_in(field.valued([explicit[state]]))
+        else:
+            fixed[state] = not (unset_of(field) or (rest.in_family and field.unset_in(field.start))) or not y
+    values = {str(s): float(y.real) if fixed[s] else None for s, y in zip(field.states, rest.point, strict=True)}
+    formulas = {str(state): explicit[state] for state in field.states} if len(explicit) == len(values) else None
+    infected = any(rest.point[index] for index in field.infected)
+    kind: Kind = "endemic" if infected else "disease-free" if field.infected else "other"
+    if unset := _slopes_unset(field, rest, explicit, [state for state in field.states if not fixed[state]]):
+        local = undecided(f"it depends on {listing(unset)}")
+        feedback = Feedback(local, None) if gains else None
+    else:
+        linear = Linearization(field, rest)
+        local, feedback = linear.local(), linear.feedback(gains) if gains else None
+    feasible = _feasible(field, values, explicit) if positive or field.infected else True
+    return Equilibrium(values, formulas, kind, feasible, local, Finding("unknown", ""), feedback, derivation, rest)
+
+
+def _slopes_unset(field: Field, rest: Rest, explicit: dict[Expr, Expr], moving: list[Expr]) -> list[str]:
+    """The `?` on which the Jacobian there depends."""
+    if not field.ranges:
+        return []
+    zeros = {state: S.Zero for state, y in zip(field.states, rest.point, strict=True) if not y}
+    slopes = field.valued(substitute(field.derive(linear_form)[0].values(), zeros | explicit))
+    if not rest.real or any(not slope.free_symbols.isdisjoint(moving) for slope in slopes):
+        return unset_of(field) or field.unset_in(field.start)
+    return field.unset_in(slopes)
+
+
+def _feasible(field: Field, values: dict[str, float | None], explicit: dict[Expr, Expr]) -> bool | None:
+    signs = []
+    for state, value in zip(field.states, values.values(), strict=True):
+        if value is not None:
+            signs.append(value >= 0)
+        elif state in explicit:
+            low, high = enclose(field.valued([explicit[state]])[0], field.pointwise(field.ranges))
+            signs.append(True if low >= 0 else False if high < 0 else None)
+        else:
+            signs.append(None)
+    return False if False in signs else None if None in signs else True

@@ -1,0 +1,67 @@
+"""The next-generation matrix at a disease-free state, F V^-1."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sympy import Expr, S, Symbol
+
+from fracdsl.analysis.field import Field, dense
+from fracdsl.analysis.infections import new_infections
+from fracdsl.analysis.precise import evaluate
+from fracdsl.analysis.rests import Rest
+from fracdsl.analysis.spectrum import radius
+from fracdsl.analysis.stability import Linearization
+from fracdsl.codegen.derivatives import sparse_jacobian
+from fracdsl.expressions import substitute
+
+_ROUNDING = 1e-12
+
+
+def disease_free(field: Field, rests: Sequence[Rest]) -> list[Rest]:
+    """The feasible disease-free states that are most stable without infection, the nearest to the start first."""
+    found = [r for r in rests if r.real and min(r.point) >= 0 and not any(r.point[i] for i in field.infected)]
+    if len(found) > 1:
+        ranks = {"stable": 0, "undecided": 1, "unstable": 2}
+        ranked = [ranks[Linearization(field, rest).without(field.infected)] for rest in found]
+        found = [rest for rest, rank in zip(found, ranked, strict=True) if rank == min(ranked)]
+    start = np.array(evaluate(field.start, field.numbers), float)
+    return sorted(found, key=lambda rest: np.linalg.norm(np.array(rest.point, float) - start))
+
+
+def fault(gains: np.ndarray, losses: np.ndarray) -> str | None:
+    """Why F and V are no next-generation split, if they are not."""
+    if not (np.isfinite(gains).all() and np.isfinite(losses).all()):
+        return "the infected equations have no derivative at the disease-free state"
+    slack = _ROUNDING * (np.abs(gains) + np.abs(losses))
+    if (gains < -slack).any():
+        return "F has a negative entry"
+    if (losses - np.diag(losses.diagonal()) > slack + _ROUNDING * np.abs(losses).max()).any():
+        return "V is no M-matrix, since one infected state drains another"
+    if np.linalg.eigvals(losses).real.min() <= _ROUNDING * losses.diagonal().min():
+        return "V is no non-singular M-matrix, since the infected would not die out without new infections"
+    return None
+
+
+def reproduction_number(gains: np.ndarray, losses: np.ndarray) -> float:
+    return radius(np.linalg.solve(losses, gains))
+
+
+class Generation:
+    """F and V over the parameters and the uninfected states."""
+
+    def __init__(self, field: Field, rest: Rest) -> None:
+        self.field, self.rest = field, rest
+        self.new = new_infections(field, rest.point)
+        infected = [field.states[index] for index in field.infected]
+        others = [new - field.rhs[index] for new, index in zip(self.new, field.infected, strict=True)]
+        self.zeros = dict.fromkeys(infected, S.Zero)
+        self.gains, self.losses = (self._slopes(exprs, infected) for exprs in (self.new, others))
+        self.free = [index for index in range(len(field.states)) if index not in field.infected]
+
+    def _slopes(self, exprs: Sequence[Expr], infected: list[Symbol]) -> list[list[Expr]]:
+        return [list(substitute(row, self.zeros)) for row in dense(sparse_jacobian(exprs, infected), len(infected))]
+
+    def numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        values = self.field.at(self.rest.point)
+        gains, losses = (np.array([evaluate(row, values) for row in rows], float) for rows in (self.gains, self.losses))
+        return gains, losses

@@ -1,0 +1,117 @@
+"""The steps of an analysis, in order."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from sympy import Expr
+
+from fracdsl import options
+from fracdsl.analysis.boundedness import Boundedness, boundedness
+from fracdsl.analysis.budget import Budget
+from fracdsl.analysis.conservation import drift_warnings, laws
+from fracdsl.analysis.equilibria import Equilibrium, derivations, equilibria, unset_of
+from fracdsl.analysis.existence import Existence, existence, lower_bounds
+from fracdsl.analysis.field import Field
+from fracdsl.analysis.findings import OUT_OF_TIME
+from fracdsl.analysis.positivity import positivity
+from fracdsl.analysis.reproduction import reproduction
+from fracdsl.analysis.rests import Rests, rest_points
+from fracdsl.analysis.result import Analysis
+from fracdsl.analysis.tidy import sums_in, tidy
+from fracdsl.codegen.derivatives import sparse_jacobian
+from fracdsl.diagnostics import Diagnostic, bad_input, counted, listing, warning
+from fracdsl.lowering import lower
+from fracdsl.model import Model
+from fracdsl.progress import progress
+
+MOST_UNKNOWNS = 200
+
+
+def analyze(
+    model: Model,
+    *,
+    until: float | None = None,
+    feedback: Sequence[float] | None = None,
+    timeout: float = 60,
+    seed: int = 0,
+) -> Analysis:
+    """Positivity, bounds, existence, conservation laws, equilibria with their stability, and R0.
+
+    `feedback` has a gain for each state. The symbolic steps share `timeout` seconds; the numbers are given anyway.
+    """
+    field = Field(lower(model.until(until)), options.whole("seed", seed, 0, 2**32 - 1))
+    budget, gains = Budget(options.number("timeout", timeout, 0)), _gains(model, feedback)
+    if len(field.form.unknowns) > MOST_UNKNOWNS:
+        raise bad_input("limit", f"analyze takes at most {MOST_UNKNOWNS} unknowns, not {len(field.form.unknowns):,}")
+    with progress("Analysing"):
+        positive = budget.attempt("positivity", lambda: positivity(field)) or OUT_OF_TIME
+        bounded = budget.attempt("boundedness", lambda: boundedness(field, positive))
+        bounded = bounded or Boundedness("unknown", OUT_OF_TIME.reason)
+        unique = budget.attempt("existence", lambda: existence(field, bounded.caps))
+        floors = budget.attempt("lower bounds", lambda: lower_bounds(field, bounded.caps)) if bounded.caps else None
+        population = positive.proved or bool(field.infected)
+        rests = rest_points(field, budget, population) if field.autonomous else Rests([], False)
+        derived = derivations(field, rests.found, budget)
+        r0, said = reproduction(field, derived, budget) if field.infected and field.autonomous else (None, [])
+        found = equilibria(field, derived, positive.proved, bounded.proved, gains, budget)
+        jacobian = _jacobian(field, budget)
+    return Analysis(
+        model=field.model,
+        diagnostics=(*drift_warnings(field), *_remarks(field, found), *said, *_left_out(budget)),
+        jacobian=jacobian,
+        positivity=positive,
+        boundedness=_by_attraction(replace(bounded, proof=(*bounded.proof, *(floors or ()))), found),
+        existence=unique or Existence("unknown", OUT_OF_TIME.reason),
+        conserved=tuple({model.states[i]: float(weight) for i, weight in law.items()} for law in laws(field)),
+        equilibria=found,
+        equilibria_complete=rests.complete and not unset_of(field),
+        r0=r0,
+        gains=gains,
+        field=field,
+        rests=rests,
+    )
+
+
+def _gains(model: Model, feedback: Sequence[float] | None) -> tuple[float, ...] | None:
+    if feedback is None:
+        return None
+    given = list(feedback) if isinstance(feedback, Iterable) else [feedback]
+    if len(given) != len(model.states):
+        message = f"feedback needs {counted(len(model.states), 'gain')}, not {len(given)}"
+        raise bad_input("bad-option", message, f"give one for each of {listing(model.states)}, in this order")
+    return tuple(options.number("each gain of feedback", gain, -1e100, 1e100) for gain in given)
+
+
+def _jacobian(field: Field, budget: Budget) -> dict[tuple[int, int], Expr]:
+    entries, sums = sparse_jacobian(field.form.rhs, field.form.symbols), sums_in(field.form.rhs)
+    tidied = budget.attempt("a tidy Jacobian", lambda: {at: tidy(entry, {}, sums) for at, entry in entries.items()})
+    return tidied or entries
+
+
+def _by_attraction(bounded: Boundedness, found: Sequence[Equilibrium]) -> Boundedness:
+    if bounded.verdict == "unknown" and any(equilibrium.global_stability.proved for equilibrium in found):
+        return replace(bounded, verdict="proved", reason="solutions tend to an equilibrium, which is globally stable")
+    return bounded
+
+
+def _remarks(field: Field, found: Sequence[Equilibrium]) -> list[Diagnostic]:
+    if not field.autonomous:
+        cause = "a D_RL term" if field.form.singular else f"{field.model.spec.variable} in its right side"
+        missing = "no equilibria and no R₀" if field.infected else "no equilibria"
+        return [warning("not-autonomous", f"the model has {cause}, so it has {missing}")]
+    if not any(equilibrium.rest.in_family for equilibrium in found):
+        return []
+    read = {column for _, column in field.jacobian}
+    counters = [name for index, name in enumerate(field.model.states) if index not in read]
+    counters = [name for name in counters if not any(field.model.states.index(name) in law for law in laws(field))]
+    hint = f"nothing depends on {listing(counters)}: without such counters there may be more" if counters else None
+    return [warning("equilibrium-family", "the equilibria form a family, of which one member is listed", hint)]
+
+
+def _left_out(budget: Budget) -> list[Diagnostic]:
+    if not budget.left_out:
+        return []
+    message = (
+        f"the symbolic steps would not end in {budget.seconds:g} s, so this was left out: {listing(budget.left_out)}"
+    )
+    return [warning("timed-out", message, "the numbers hold all the same; --timeout allows more time")]

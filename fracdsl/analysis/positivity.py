@@ -1,0 +1,108 @@
+"""Whether states that start non-negative stay so."""
+
+import itertools
+import random
+
+import sympy
+from sympy import Dummy, Expr, Rational, S
+
+from fracdsl.analysis.field import Field
+from fracdsl.analysis.findings import Finding
+from fracdsl.analysis.intervals import enclose
+from fracdsl.analysis.precise import evaluate, mp, number, rational, with_values
+from fracdsl.analysis.signs import non_negative
+from fracdsl.analysis.tidy import length, tidy
+from fracdsl.analysis.wording import equation, math
+from fracdsl.codegen.derivatives import sparse_jacobian
+from fracdsl.diagnostics import listing
+from fracdsl.display.document import Equations, Paragraph, Words, digits
+from fracdsl.expressions import nodes, substitute
+from fracdsl.functions import Caputo
+
+_TRIALS = 150
+
+
+def positivity(field: Field) -> Finding:
+    if field.form.singular:
+        return Finding("unknown", "the test on the orthant's faces does not cover D_RL terms")
+    faces = [_on_face(expr, state) for expr, state in zip(field.valued(field.rhs), field.states, strict=True)]
+    doubtful = [index for index, face in enumerate(faces) if face is None or not non_negative(face, field.orthant)]
+    found = [_counterexample(field, index, faces[index]) for index in doubtful]
+    if found and (disproof := next((f for f in found if f.verdict == "disproved"), None)):
+        return disproof
+    if any(enclose(order, field.ranges).high > 1 for order in field.orders):
+        return Finding("unknown", "above order 1 a solution can swing through zero, whatever the right side is there")
+    if found:
+        return found[0]
+    if not _lower_terms_damp(field):
+        return Finding(
+            "unknown", "a lower derivative enters with a sign that the test on the orthant's faces cannot use"
+        )
+    reason = "no state can fall where it is zero and the others are non-negative"
+    below = [str(y) for y, start in zip(field.states, field.valued(field.start), strict=True) if start.is_negative]
+    return Finding("proved", reason + f" (but the start of {listing(below)} is negative)" * bool(below), _proof(field))
+
+
+def _on_face(expr: Expr, state: Expr) -> Expr | None:
+    """The right side where the state is zero, or its limit there."""
+    (face,) = substitute([expr], {state: S.Zero})
+    if {sympy.nan, sympy.zoo}.isdisjoint(nodes([face])):
+        return face
+    positive = {symbol: Dummy(positive=True) for symbol in expr.free_symbols}
+    try:
+        limit = sympy.limit(expr.xreplace(positive), positive[state], 0, "+")
+    except (NotImplementedError, ValueError, TypeError, sympy.PoleError):
+        return None
+    if limit.is_infinite:
+        return {S.Infinity: S.One, S.NegativeInfinity: S.NegativeOne}.get(limit)
+    plain = not limit.has(sympy.Limit, sympy.AccumBounds, sympy.nan, sympy.oo, -sympy.oo, sympy.sign)
+    return limit.xreplace({dummy: symbol for symbol, dummy in positive.items()}) if plain else None
+
+
+def _lower_terms_damp(field: Field) -> bool:
+    """At a first zero, each Caputo derivative of order at most 1 is at most 0. So D^a y + c*D^b y is, for c >= 0."""
+    for (row, column), slope in sparse_jacobian(field.valued(field.highest), field.links).items():
+        own = field.form.unknowns[len(field.states) + column].state == field.model.states[row]
+        if not (own and non_negative(-slope, field.orthant)):
+            return False
+    return True
+
+
+def _counterexample(field: Field, index: int, face: Expr | None) -> Finding:
+    state, variable = field.states[index], field.model.spec.variable
+    unsettled = Finding("unknown", ("the sign of the right side of ", math(field, state), " at zero was not settled"))
+    if face is None:
+        return unsettled
+    moving = [symbol for symbol in (*field.states, variable) if symbol in face.free_symbols]
+    choose, (start, end) = random.Random(field.seed), field.system.interval
+    simple = itertools.islice(itertools.product((1, 0, 2), repeat=len(moving)), 30)
+    wide = ([choose.choice((0, 1, 1)) * Rational(10) ** choose.randint(-6, 9) for _ in moving] for _ in range(_TRIALS))
+    for trial, values in enumerate(itertools.chain(simple, wide)):
+        point = dict(zip(moving, map(S, values), strict=True))
+        if variable in point:
+            point[variable] = rational(mp.mpf(start + ((end or start + 100) - start) * choose.random()), 4)
+        where = ", ".join(f"{name} = {digits(float(y))}" for name, y in {state: 0, **point}.items())
+        (there,) = with_values([face], point)
+        if enclose(there, field.pointwise(field.ranges)).high < 0:
+            return Finding("disproved", ("the right side of ", math(field, state), f" is negative at {where}"))
+        guess = {s: _extreme(field, s, trial) for s in field.ranges if s in there.free_symbols}
+        if guess and evaluate([there], guess)[0] < 0:
+            values_text = listing(f"{name} = {digits(float(value))}" for name, value in guess.items())
+            words: Words = ("it fails for ", math(field, state), f" with {values_text}; a range may rule that out")
+            unsettled = Finding("unknown", words)
+    return unsettled
+
+
+def _extreme(field: Field, symbol: Expr, trial: int) -> object:
+    low, high = field.ranges[symbol]
+    return random.Random(f"{symbol}{trial}").choice([low or number(field.sample[symbol]), min(high, low + 10)])
+
+
+def _proof(field: Field) -> tuple[Paragraph | Equations, ...]:
+    lines = []
+    for state, name, expr in zip(field.states, field.model.states, field.rhs, strict=True):
+        face = _on_face(expr, state)
+        if face is None or length(face) > 60 or len(field.states) > 12 or not field.single_term:
+            return ()
+        lines.append(equation(field, Caputo(field.form.highest[name], state), tidy(face, {})))
+    return Paragraph("Where a state is zero, its derivative is not negative:"), Equations(lines)

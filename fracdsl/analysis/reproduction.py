@@ -1,0 +1,152 @@
+"""The basic reproduction number, with its formula and its elasticities."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sympy import Expr, S
+
+from fracdsl.analysis.budget import Budget, TooLarge
+from fracdsl.analysis.field import Field
+from fracdsl.analysis.formulas import Derivation
+from fracdsl.analysis.generation import Generation, disease_free, fault, reproduction_number
+from fracdsl.analysis.precise import evaluate
+from fracdsl.analysis.radius import LONGEST, radius_formula
+from fracdsl.analysis.rests import Rest
+from fracdsl.analysis.threshold import Branch
+from fracdsl.analysis.tidy import length, sums_in, tidy
+from fracdsl.diagnostics import Diagnostic, warning
+from fracdsl.display.document import digits
+from fracdsl.expressions import substitute
+from fracdsl.language.printing import formula
+from fracdsl.model import Spec
+
+Rows = tuple[tuple[Expr, ...], ...]
+_STEP = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Reproduction:
+    value: float | None
+    formula: Expr | None  # in the parameters alone
+    F: Rows
+    V: Rows
+    terms: dict[str, Expr]  # the new infections of each infected state that has any
+    elasticities: dict[str, float | None]
+    stated: Expr | None  # the formula, with the uninfected states standing for their values at `rest`
+    rest: Rest
+    at: Callable[[Mapping[str, float]], float]  # R0 with some inputs changed; NaN where there is none
+
+    def payload(self, spec: Spec) -> dict[str, Any]:
+        return {
+            "value": self.value,
+            "formula": None if self.formula is None else formula(self.formula, spec),
+            "F": [[formula(entry, spec) for entry in row] for row in self.F],
+            "V": [[formula(entry, spec) for entry in row] for row in self.V],
+            "terms": {state: formula(term, spec) for state, term in self.terms.items()},
+            "elasticities": self.elasticities,
+        }
+
+
+def _none(why: str, hint: str | None = None) -> tuple[None, list[Diagnostic]]:
+    return None, [warning("no-r0", f"there is no R₀: {why}", hint)]
+
+
+def reproduction(
+    field: Field, derivations: Mapping[Rest, Derivation | None], budget: Budget
+) -> tuple[Reproduction | None, list[Diagnostic]]:
+    states = disease_free(field, list(derivations))
+    if not states:
+        return _none("no feasible equilibrium was found at which all the infected states are zero")
+    hint = "mark the terms that are new infections with new(...), as in new(beta*S*I)"
+    try:
+        generation = Generation(field, states[0])
+    except TooLarge:
+        return _none("the equations have too many terms to sort", hint)
+    if all(new == 0 for new in generation.new):
+        return _none("no term of the infected equations looks like a new infection", hint)
+    if why := fault(*generation.numbers()):
+        return _none(why, hint)
+    derivation, said = derivations[states[0]], []
+    if len(states) > 1:
+        where = ", ".join(f"{field.states[i]} = {digits(float(states[0].point[i]))}" for i in generation.free)
+        message = f"of {len(states)} disease-free states, R₀ is for the one nearest to the start: {where}"
+        said.append(warning("disease-free-choice", message))
+    return _described(generation, derivation.explicit if derivation else {}, budget), said
+
+
+def _described(generation: Generation, explicit: Mapping[Expr, Expr], budget: Budget) -> Reproduction:
+    field, value = generation.field, reproduction_number(*generation.numbers())
+    gains, losses, stated, closed = budget.attempt(
+        "the formula of R₀", lambda: _formulas(generation, explicit, value)
+    ) or (*(_inlined(rows, explicit) for rows in (generation.gains, generation.losses)), None, None)
+    at = _function(generation, explicit, closed, budget)
+    used = {str(symbol) for expr in (*field.rhs, *field.start) for symbol in expr.free_symbols}
+    names = [name for name in (*field.model.spec.parameters, *field.model.spec.controls) if name in used]
+    first, second = ({str(k): float(v) for k, v in field.trial(draw).items()} for draw in (0, 1))
+    elasticities = {name: _elasticity(at, first, name) for name in names}
+    fixed = True
+    if field.ranges:  # what is the same at two arbitrary values of each `?` does not depend on them
+        fixed = math.isclose(at(first), at(second), rel_tol=1e-11) or not field.unset_in([*field.rhs, *field.start])
+        elasticities = {
+            k: v if abs(v - _elasticity(at, second, k)) < 1e-7 else math.nan for k, v in elasticities.items()
+        }
+    terms = {str(field.states[i]): new for i, new in zip(field.infected, generation.new, strict=True) if new != 0}
+    known = {name: None if math.isnan(found) else found for name, found in elasticities.items()}
+    return Reproduction(value if fixed else None, closed, gains, losses, terms, known, stated, generation.rest, at)
+
+
+def _inlined(rows: Sequence[Sequence[Expr]], explicit: Mapping[Expr, Expr]) -> Rows:
+    return tuple(substitute(row, explicit) for row in rows)
+
+
+def _formulas(
+    generation: Generation, explicit: Mapping[Expr, Expr], value: float
+) -> tuple[Rows, Rows, Expr | None, Expr | None]:
+    field, values = generation.field, generation.field.at(generation.rest.point)
+    entries = [entry for rows in (generation.gains, generation.losses) for row in rows for entry in row]
+    sums = sums_in([*field.rhs, *explicit.values()]) | {entry for entry in entries if entry.is_Add}
+
+    def tidied(rows: Sequence[Sequence[Expr]], known: Mapping[Expr, Expr]) -> Rows:
+        return tuple(tuple(tidy(entry, values, sums) for entry in row) for row in _inlined(rows, known))
+
+    def radius(gains: Rows, losses: Rows) -> Expr | None:
+        try:
+            found = radius_formula(gains, losses, lambda expr: tidy(expr, values, sums))
+        except TooLarge:
+            return None
+        return found if found is not None and math.isclose(evaluate([found], values)[0], value, rel_tol=1e-8) else None
+
+    zeros = {state: given for state, given in explicit.items() if given is S.Zero}
+    stated = radius(tidied(generation.gains, zeros), tidied(generation.losses, zeros))
+    gains, losses = tidied(generation.gains, explicit), tidied(generation.losses, explicit)
+    closed = stated if stated is None or stated.free_symbols.isdisjoint(field.states) else radius(gains, losses)
+    usable = closed is not None and closed.free_symbols.isdisjoint(field.states) and length(closed) <= LONGEST
+    return gains, losses, stated, closed if usable else None
+
+
+def _function(
+    generation: Generation, explicit: Mapping[Expr, Expr], closed: Expr | None, budget: Budget
+) -> Callable[[Mapping[str, float]], float]:
+    field, spec = generation.field, generation.field.model.spec
+    own = {str(symbol): float(value) for symbol, value in field.numbers.items()}
+    if closed is not None:
+        return lambda values: spec.numeric(closed)({**own, **values})
+    branch = Branch(generation, explicit, budget)
+
+    def at(values: Mapping[str, float]) -> float:
+        found = branch.r0(values, [spec.numeric(start)({**own, **values}) for start in field.start])
+        return found[0] if found and found[0] is not None else math.nan
+
+    return at
+
+
+def _elasticity(at: Callable[[Mapping[str, float]], float], values: Mapping[str, float], name: str) -> float:
+    """A central difference of fourth order, good to nine places."""
+    here = at(values)
+    far_below, below, above, far_above = (
+        at({**values, name: values[name] * math.exp(k * _STEP)}) for k in (-2, -1, 1, 2)
+    )
+    slope = (8 * (above - below) - (far_above - far_below)) / (12 * _STEP)
+    return round(slope / here, 9) + 0.0 if here else math.nan

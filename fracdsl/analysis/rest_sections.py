@@ -1,0 +1,194 @@
+"""The equilibria, for a person."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from sympy import Expr, S
+
+from fracdsl.analysis import figures
+from fracdsl.analysis.equilibria import Equilibrium, unset_of
+from fracdsl.analysis.field import Field
+from fracdsl.analysis.tidy import length, sums_in, tidy
+from fracdsl.analysis.wording import abbreviated, equation, math, numbered, r0_symbol, rounded, verdict
+from fracdsl.diagnostics import counted, listing
+from fracdsl.display.document import Block, Equations, Math, Paragraph, Section, Table, Verdict, Words, digits
+
+if TYPE_CHECKING:
+    from fracdsl.analysis.result import Analysis
+
+_MOST_DESCRIBED = 8
+_LONGEST = 120
+_SHORT = 24  # names and numbers in a formula that is shown even if a step from other states is shorter
+
+
+def label(analysis: "Analysis", equilibrium: Equilibrium) -> Math:
+    return Math(next(numbered(analysis.field, "EPQ", analysis.equilibria.index(equilibrium))).name)
+
+
+def _title(analysis: "Analysis", equilibrium: Equilibrium) -> tuple[Math | str, ...]:
+    return label(analysis, equilibrium), f", {equilibrium.kind}" * (equilibrium.kind != "other")
+
+
+def _described(analysis: "Analysis") -> list[Equilibrium]:
+    return [e for e in analysis.equilibria if e.feasible is not False][:_MOST_DESCRIBED]
+
+
+def equilibrium_verdicts(analysis: "Analysis") -> list[Verdict]:
+    if not analysis.field.autonomous:
+        return [Verdict("Equilibria", "none", "plain", "The equations change with time")]
+    found = [Verdict("Equilibria", _count(analysis), "plain", _completeness(analysis))]
+    for equilibrium in _described(analysis):
+        found.append(verdict(_title(analysis, equilibrium), equilibrium.stability, equilibrium.local.reason))
+        if equilibrium.stability != "unstable" and equilibrium.eigenvalues is not None:
+            claim = equilibrium.global_stability
+            found.append(verdict((label(analysis, equilibrium), ", globally stable"), claim.verdict, claim.reason))
+    return found
+
+
+def _count(analysis: "Analysis") -> str:
+    count, outside = len(analysis.equilibria), sum(e.feasible is False for e in analysis.equilibria)
+    return f"{count - outside} feasible, {outside} with a negative state" if outside else str(count or "none")
+
+
+def _completeness(analysis: "Analysis") -> str:
+    if analysis.equilibria_complete:
+        return "Exact algebra shows that there is no other" if analysis.equilibria else "Exact algebra shows it"
+    if analysis.rests.complete:
+        return f"Which of them exist may depend on {listing(unset_of(analysis.field))}"
+    if any(e.rest.in_family for e in analysis.equilibria):
+        return "One of them stands for a whole family"
+    why = "the algebra did not end" if analysis.rests.rational else "the right side is not rational"
+    return f"There may be more: {why}, so they come from a search"
+
+
+def equilibria_section(analysis: "Analysis") -> Section:
+    if not analysis.equilibria:
+        return Section("Equilibria", [])
+    described = _described(analysis)
+    outside = [e for e in analysis.equilibria if e.feasible is False]
+    blocks: list[Block] = [*_tables(analysis, [e for e in analysis.equilibria if e.feasible is not False])]
+    for equilibrium in described:
+        blocks += _details(analysis, equilibrium)
+    if outside:
+        blocks += [Paragraph("These have a negative state, and so no meaning for a population:")]
+        blocks += _tables(analysis, outside[:_MOST_DESCRIBED])
+    drawn = [(label(analysis, e).source, e.kind, e.eigenvalues) for e in described if e.eigenvalues]
+    return Section("Equilibria", [*blocks, *figures.sector_pictures(analysis.field, drawn)])
+
+
+def _tables(analysis: "Analysis", group: list[Equilibrium]) -> list[Table]:
+    """A column for each, four at a time."""
+    tables = []
+    for first in range(0, len(group), 4):
+        part = group[first : first + 4]
+        rows: list[list[Words]] = [[Math(name), *(e.values[name] for e in part)] for name in analysis.model.states]
+        rows.append(["Stability", *(e.stability for e in part)])
+        if any(e.critical_order is not None for e in part):
+            rows.append(["Critical order", *(e.critical_order for e in part)])
+        tables.append(Table(["", *(_title(analysis, e) for e in part)], rows))
+    return tables
+
+
+def eigenvalue_list(values: tuple[complex, ...], most: int = 10) -> str:
+    words = [digits(z.real) + f" ± {digits(z.imag)}i" * (z.imag > 0) for z in values if z.imag >= 0]
+    return ", ".join(words[:most]) + ", …" * (len(words) > most)
+
+
+def _details(analysis: "Analysis", equilibrium: Equilibrium) -> list[Block]:
+    name, field = label(analysis, equilibrium), analysis.field
+    blocks: list[Block] = []
+    if equilibrium.eigenvalues:
+        whose = "the eigenvalues are" if field.order else "the Jacobian has the eigenvalues"
+        blocks.append(Paragraph(("At ", name, f" {whose} {eigenvalue_list(equilibrium.eigenvalues)}.")))
+    if lines := _formulas(analysis, equilibrium):
+        blocks += [Paragraph((name, " satisfies")), Equations(lines)]
+    if equilibrium.global_stability.proof:
+        blocks += [Paragraph(("A Lyapunov function for ", name, " is")), *equilibrium.global_stability.proof]
+    return blocks
+
+
+def _formulas(analysis: "Analysis", equilibrium: Equilibrium) -> list[Math]:
+    field, derivation = analysis.field, equilibrium.derivation
+    if derivation is None:
+        return _numeric_polynomial(field, equilibrium)
+    implicit, pairs = list[Math](), list[tuple[Expr, Expr]]()
+    names = numbered(field, "abcp", 0)
+    for state, parts in derivation.roots.items():
+        if any(length(part) > _LONGEST for part in parts):
+            if len(derivation.roots) > 1 or not (implicit := _numeric_polynomial(field, equilibrium, state)):
+                return _numeric_polynomial(field, equilibrium)
+        elif len(parts) > 1 and sum(map(length, parts)) > _SHORT:
+            named = [(next(names), part) for part in parts]
+            implicit.append(_polynomial(field, state, [name if part != 0 else part for name, part in named]))
+            pairs += [pair for pair in reversed(named) if pair[1] != 0]
+        else:
+            implicit.append(_polynomial(field, state, parts))
+    for state, step in derivation.steps.items():
+        closed = derivation.explicit.get(state)
+        closed = None if closed is None else _with_r0(analysis, equilibrium, closed)
+        if step != 0:
+            pairs.append(
+                (state, closed if closed is not None and length(closed) <= max(_SHORT, length(step)) else step)
+            )
+    if any(length(right) > _LONGEST for _, right in pairs):
+        return _numeric_polynomial(field, equilibrium)
+    if not implicit and all(right.is_number for _, right in pairs):
+        return []
+    if not implicit and all(right.free_symbols.isdisjoint(field.states) for _, right in pairs):
+        pairs.sort(key=lambda pair: field.states.index(pair[0]))
+    zeros = [state for state in field.states if derivation.steps.get(state) == 0]
+    return [equation(field, *zeros, S.Zero)] * bool(zeros) + implicit + abbreviated(field, pairs)
+
+
+def _with_r0(analysis: "Analysis", equilibrium: Equilibrium, closed: Expr) -> Expr:
+    """An endemic state is written with R0 - 1 and 1/R0, where that is shorter."""
+    field, r0 = analysis.field, analysis.r0
+    if r0 is None or r0.formula is None or equilibrium.kind != "endemic" or length(r0.formula) > 80:
+        return closed
+    name, whole = r0_symbol(field), r0.formula
+    if whole.is_Pow and whole.exp == S.Half:
+        name, whole = name**2, whole.base
+    values, sums = field.at(equilibrium.rest.point), sums_in([closed, whole])
+    shapes = (lambda r: r - 1, lambda r: 1 / r, lambda r: 1 - 1 / r)
+    forms = [tidy(closed / shape(whole), values, sums) * shape(name) for shape in shapes if shape(whole) != 0]
+    return min([closed, *forms], key=length)
+
+
+def _polynomial(field: Field, state: Expr, parts: Sequence[Expr]) -> Math:
+    """Highest power first, which is not the printer's order."""
+    terms = [math(field, part * state**k).source for k, part in enumerate(parts) if part != 0]
+    return Math(" + ".join(reversed(terms)).replace("+ -", "- ") + " = 0")
+
+
+def _numeric_polynomial(field: Field, equilibrium: Equilibrium, state: Expr | None = None) -> list[Math]:
+    """The polynomial that a coordinate satisfies at these values, from its conjugates."""
+    rest = equilibrium.rest
+    if not 1 < len(rest.conjugates) <= 8 or field.ranges:
+        return []
+    for index in [field.states.index(state)] if state in field.states else [*field.infected, *range(len(field.states))]:
+        roots = [complex(point[index]) for point in rest.conjugates]
+        if len(set(roots)) == len(roots):
+            return [_polynomial(field, field.states[index], list(map(rounded, np.poly(roots).real[::-1])))]
+    return []
+
+
+def feedback_section(analysis: "Analysis") -> Section:
+    if not analysis.gains or not analysis.equilibria:
+        return Section("Feedback", [])
+    gains = ", ".join(digits(gain) for gain in analysis.gains)
+    pulled = f"Each state is pulled towards the equilibrium, with the {counted(len(analysis.gains), 'gain')} {gains}."
+    blocks: list[Block] = [Paragraph(pulled)]
+    for equilibrium in _described(analysis):
+        if found := equilibrium.feedback:
+            reason = found.local.reason
+            if found.min_gain is not None:
+                enough = f"above {digits(found.min_gain)}" if found.min_gain else "above 0"
+                reason += f". Any equal gain {enough} makes it stable"
+            blocks.append(verdict(_title(analysis, equilibrium), found.local.stability, reason))
+    rows: list[list[Words]] = [
+        [label(analysis, e), eigenvalue_list(e.feedback.local.eigenvalues)]
+        for e in _described(analysis)
+        if e.feedback and e.feedback.local.eigenvalues
+    ]
+    return Section("Feedback", [*blocks, *([Table(["", "Eigenvalues with feedback"], rows)] if rows else [])])

@@ -1,0 +1,69 @@
+"""What `analyze` returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sympy import Expr
+
+from fracdsl.analysis.boundedness import Boundedness
+from fracdsl.analysis.equilibria import Equilibrium
+from fracdsl.analysis.existence import Existence
+from fracdsl.analysis.field import Field, dense
+from fracdsl.analysis.findings import Finding
+from fracdsl.analysis.reproduction import Reproduction
+from fracdsl.analysis.rests import Rests
+from fracdsl.analysis.sections import sections
+from fracdsl.diagnostics import Diagnostic
+from fracdsl.display.document import Section
+from fracdsl.language.printing import formula
+from fracdsl.model import Model
+from fracdsl.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis(Result):
+    model: Model
+    diagnostics: tuple[Diagnostic, ...]
+    jacobian: Mapping[tuple[int, int], Expr]  # the non-zero entries, of the first-order form
+    positivity: Finding
+    boundedness: Boundedness
+    existence: Existence
+    conserved: tuple[dict[str, float], ...]
+    equilibria: tuple[Equilibrium, ...]
+    equilibria_complete: bool
+    r0: Reproduction | None
+    gains: tuple[float, ...] | None
+    field: Field
+    rests: Rests
+
+    def payload(self) -> dict[str, Any]:
+        spec, names = self.model.spec, self.field.form.names
+        controlled = [
+            e.feedback.local.payload() | {"min_gain": e.feedback.min_gain} for e in self.equilibria if e.feedback
+        ]
+        return {
+            "unknowns": names,
+            "jacobian": [[formula(entry, spec) for entry in row] for row in dense(self.jacobian, len(names))],
+            "positivity": self.positivity.payload(),
+            "boundedness": self.boundedness.payload(),
+            "existence": self.existence.payload(),
+            "conserved": self.conserved,
+            "equilibria": [equilibrium.payload(spec) for equilibrium in self.equilibria],
+            "equilibria_complete": self.equilibria_complete,
+            "r0": self.r0 and self.r0.payload(spec),
+            "feedback": controlled if self.gains else None,
+        }
+
+    def sections(self) -> list[Section]:
+        return sections(self)
+
+    def columns(self) -> Mapping[str, Sequence[Any]]:
+        """A row for each equilibrium. The further columns' names have spaces, so that no state has one of them."""
+        return {name: [e.values[name] for e in self.equilibria] for name in self.model.states} | {
+            "kind of equilibrium": [e.kind for e in self.equilibria],
+            "is feasible": [e.feasible for e in self.equilibria],
+            "local stability": [e.stability for e in self.equilibria],
+            "critical order": [e.critical_order for e in self.equilibria],
+            "global stability": [e.global_stability.verdict for e in self.equilibria],
+        }

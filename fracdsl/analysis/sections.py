@@ -1,0 +1,109 @@
+"""An analysis for a person: the verdicts, then the working."""
+
+from typing import TYPE_CHECKING
+
+from sympy import Expr
+
+from fracdsl.analysis import figures
+from fracdsl.analysis.conservation import laws, weighted
+from fracdsl.analysis.field import Field, dense
+from fracdsl.analysis.findings import Finding
+from fracdsl.analysis.infections import is_marked
+from fracdsl.analysis.reproduction import Reproduction
+from fracdsl.analysis.rest_sections import equilibria_section, equilibrium_verdicts, feedback_section, label
+from fracdsl.analysis.tidy import length
+from fracdsl.analysis.wording import abbreviated, equation, math, r0_symbol, rounded, verdict
+from fracdsl.diagnostics import listing
+from fracdsl.display.document import Block, Equations, Math, Matrix, Paragraph, Section, Table, Verdict, digits
+
+if TYPE_CHECKING:
+    from fracdsl.analysis.result import Analysis
+
+_MOST_SHOWN = 12  # unknowns of a Jacobian
+
+
+def sections(analysis: "Analysis") -> list[Section]:
+    findings = (analysis.positivity, analysis.boundedness, analysis.existence)
+    found = [
+        Section("Verdicts", _verdicts(analysis)),
+        equilibria_section(analysis),
+        Section("Reproduction number", _reproduction(analysis, analysis.r0) if analysis.r0 else []),
+        feedback_section(analysis),
+        Section("Positivity, bounds and existence", [block for finding in findings for block in finding.proof]),
+        Section("Jacobian", _jacobian(analysis)),
+    ]
+    return [section for section in found if section.blocks]
+
+
+def _verdicts(analysis: "Analysis") -> list[Block]:
+    def claim(subject: str, finding: Finding) -> Verdict:
+        return verdict(subject, finding.verdict, finding.reason)
+
+    field = analysis.field
+    return [
+        *([_r0_verdict(field, analysis.r0)] if analysis.r0 else []),
+        *equilibrium_verdicts(analysis),
+        claim("Positivity", analysis.positivity),
+        claim("Boundedness", analysis.boundedness),
+        claim("Existence", analysis.existence),
+        *(Verdict("Conserved", _law(field, law)) for law in laws(field)),
+    ]
+
+
+def _law(field: Field, law: dict[int, Expr]) -> Math:
+    (start,) = field.valued([weighted(law, field.start)])
+    shown = {
+        index: weight if length(weight) == 1 and weight.q < 100 else rounded(weight) for index, weight in law.items()
+    }
+    return equation(field, weighted(shown, field.states), start if start.free_symbols else rounded(start))
+
+
+def _r0_verdict(field: Field, r0: Reproduction) -> Verdict:
+    if r0.value is None:
+        unset = field.unset_in([*field.rhs, *field.start] if r0.formula is None else [r0.formula])
+        shown = "no value" if r0.formula is None or length(r0.formula) > 20 else math(field, r0.formula)
+        return Verdict(
+            "R₀", shown, "open", f"It depends on {listing(unset)}. The infection can invade if it is above 1"
+        )
+    if abs(r0.value - 1) < 1e-12:
+        return Verdict("R₀", r0.value, "plain", "That is the threshold")
+    meaning = "Above 1: the infection can invade" if r0.value > 1 else "Below 1: a few cases die out"
+    return Verdict("R₀", r0.value, "plain", meaning)
+
+
+def _reproduction(analysis: "Analysis", r0: Reproduction) -> list[Block]:
+    field, name = analysis.field, r0_symbol(analysis.field)
+    at = next(label(analysis, e) for e in analysis.equilibria if e.rest is r0.rest)
+    blocks: list[Block] = []
+    if r0.formula is not None and (r0.stated is None or length(r0.formula) <= max(30, 1.3 * length(r0.stated))):
+        blocks.append(Equations(abbreviated(field, [(name, r0.formula)])))
+    elif r0.stated is not None:
+        blocks += [Equations(abbreviated(field, [(name, r0.stated)])), Paragraph(("with the states as at ", at, "."))]
+    else:
+        blocks.append(Paragraph("It has no short formula."))
+    infected = listing(field.model.spec.infected)
+    source = "are marked as" if is_marked(field) else "were taken as"
+    blocks += [
+        Paragraph(("It is the spectral radius of ", Math("F*V^(-1)"), " at ", at, f", for {infected}.",
+                   f" These terms {source} new infections:")),
+        Table(["State", "New infections"], [[Math(state), math(field, term)] for state, term in r0.terms.items()]),
+    ]  # fmt: skip
+    if len(r0.F) <= _MOST_SHOWN:
+        blocks += [Matrix(n, [[math(field, e) for e in row] for row in rows]) for n, rows in (("F", r0.F), ("V", r0.V))]
+    known = {name: value for name, value in r0.elasticities.items() if value}
+    if ranked := sorted(known.items(), key=lambda item: -abs(item[1])):
+        blocks += [
+            Paragraph("A rise of 1% in a parameter changes it by this many percent:"),
+            Table(["Parameter", "Elasticity"], [[Math(name), float(digits(value, 4))] for name, value in ranked[:20]]),
+            *figures.r0_pictures(field, r0, ranked[:20]),
+        ]
+    return blocks
+
+
+def _jacobian(analysis: "Analysis") -> list[Block]:
+    field, names = analysis.field, analysis.field.form.names
+    if len(names) > _MOST_SHOWN:
+        return [Paragraph(f"It has {len(names)} rows and {len(analysis.jacobian)} entries; the JSON lists them.")]
+    rows = [[math(field, entry) for entry in row] for row in dense(analysis.jacobian, len(names))]
+    order = [word for name in names for word in (", ", Math(name))][1:]
+    return [Paragraph(("Rows and columns are for ", *order, ".")), Matrix("J", rows)]

@@ -1,0 +1,109 @@
+"""R0 at other values of a model's inputs, fast enough for sweeps."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from sympy import Dummy, Expr, S
+
+from fracdsl.analysis.budget import Budget, TooLarge
+from fracdsl.analysis.conservation import general_laws, laws, weighted
+from fracdsl.analysis.field import Field
+from fracdsl.analysis.formulas import derive
+from fracdsl.analysis.generation import Generation, disease_free, fault, reproduction_number
+from fracdsl.analysis.precise import evaluate
+from fracdsl.analysis.rests import rest_points, returned_start
+from fracdsl.codegen.derivatives import sparse_jacobian
+from fracdsl.codegen.evaluator import vectorize
+from fracdsl.expressions import substitute
+from fracdsl.lowering import lower
+from fracdsl.model import Model
+
+_SET_UP_SECONDS = 10
+_MOST_BRANCHES = 8
+
+
+class Branch:
+    """A disease-free state, followed from its formula or its numbers by Newton's method as the values change."""
+
+    def __init__(self, generation: Generation, explicit: Mapping[Expr, Expr], budget: Budget) -> None:
+        field, rest = generation.field, generation.rest
+        self.free, self.count = generation.free, len(generation.gains)
+        self.base = {str(symbol): float(value) for symbol, value in field.numbers.items()}
+        self.point = np.array([rest.point[index] for index in self.free], float)
+        start, unknowns = [Dummy() for _ in field.states], [field.states[index] for index in self.free]
+        general = budget.attempt("formulas", lambda: field.derive(general_laws)) if laws(field) else []
+        found = general if general is not None and len(general) == len(laws(field)) else laws(field)
+        totals = [weighted(law, field.states) - weighted(law, start) for law in found]
+        equations = substitute([*field.rhs, *totals], generation.zeros)
+        slopes = sparse_jacobian(equations, unknowns)
+        table = [slopes.get((i, k), S.Zero) for i in range(len(equations)) for k in range(len(unknowns))]
+        entries = [entry for rows in (generation.gains, generation.losses) for row in rows for entry in row]
+        guess = returned_start(field, start) if rest.given else [explicit.get(y, S.Zero) for y in field.states]
+        self.guessed = np.array([bool(rest.given) or state in explicit for state in unknowns], bool)
+        self.guess = vectorize([guess[index] for index in self.free], [*field.sample, *start])
+        self.function = vectorize([*equations, *table, *entries], [*unknowns, *field.sample, *start])
+        self.rows = len(equations)
+        settled = self._settle(self.base, np.array(evaluate(field.start, field.numbers), float))
+        self.kind = settled and settled[0]
+
+    def _settle(self, values: Mapping[str, float], start: Sequence[float]) -> tuple[list[float], np.ndarray] | None:
+        """The signs of the uninfected eigenvalues, and F and V."""
+        inputs = [*(values.get(name, own) for name, own in self.base.items()), *start]
+        guess, size = self.guess([inputs])[0], len(self.free)
+        point = np.array([*np.where(self.guessed & np.isfinite(guess), guess, self.point), *inputs])
+        for _ in range(12):
+            found = self.function(point[None])[0]
+            if not np.isfinite(found).all():
+                return None
+            misses, slopes = found[: self.rows], found[self.rows : self.rows * (size + 1)].reshape(self.rows, size)
+            sizes = np.abs(point[:size])
+            scales = (np.abs(slopes) @ (sizes + 1e-3 * sizes.max(initial=0))).clip(1e-200)
+            if (np.abs(misses) <= 1e-13 * scales).all():
+                rates = np.linalg.eigvals(slopes[self.free]).real
+                kind = sorted(np.sign(rates) * (np.abs(rates) > 1e-11 * np.abs(slopes[self.free]).max(initial=0)))
+                matrices = found[self.rows * (size + 1) :].reshape(2, self.count, self.count)
+                return (kind, matrices) if (point[:size] >= -1e-13 * sizes.max(initial=0)).all() else None
+            point[:size] -= np.linalg.lstsq(slopes / scales[:, None], misses / scales)[0]
+        return None
+
+    def r0(self, values: Mapping[str, float], start: Sequence[float]) -> list[float | None]:
+        """Nothing if this is no longer the state to take; [None] if it is, but F and V are no valid split."""
+        settled = self._settle(values, start)
+        if settled is None or settled[0] != self.kind:
+            return []
+        return [None if fault(*settled[1]) else reproduction_number(*settled[1])]
+
+
+def r0_function(model: Model) -> Callable[[Model], float | None]:
+    """R0 of `model.set(...)`, as `analyze` would give it, or None where there is none."""
+    branches: list[Branch] = []
+
+    def afresh(other: Model) -> float | None:
+        field, budget = Field(lower(other)), Budget(_SET_UP_SECONDS)
+        states = disease_free(field, rest_points(field, budget, True, field.infected).found) if field.autonomous else []
+        if not states:
+            return None
+        try:
+            generation = Generation(field, states[0])
+        except TooLarge:
+            return None
+        if len(states) == 1 and len(branches) < _MOST_BRANCHES:
+            found = budget.attempt("formulas", lambda: derive(field, states[0]))
+            branches.append(Branch(generation, found.explicit if found else {}, budget))
+        gains, losses = generation.numbers()
+        valid = any(new != 0 for new in generation.new) and not fault(gains, losses)
+        return reproduction_number(gains, losses) if valid else None
+
+    def r0(other: Model) -> float | None:
+        if not possible or other.unset:
+            return None
+        start = lower(other).start[: len(other.states)]
+        for branch in branches:
+            if found := branch.r0(other.values, start):
+                return found[0]
+        return afresh(other)
+
+    possible = bool(model.spec.infected) and not lower(model).form.singular
+    if possible:
+        afresh(model)
+    return r0
