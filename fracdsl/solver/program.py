@@ -1,5 +1,6 @@
 """A first-order form as the arrays that the kernels read. Values are filled in later, so it is built once a form."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -93,11 +94,23 @@ class _TimedTape(Tape):
         return self._inside[result]
 
 
+def constant_symbols(form: Form) -> list[Symbol]:
+    """The inputs, then the unknowns' start values."""
+    return [*(found.symbol for found in form.spec.inputs.values()), *(unknown.initial for unknown in form.unknowns)]
+
+
+def write_named(tape: Tape, form: Form, exprs: Iterable[Expr], known: dict[Expr, int]) -> list[int]:
+    """Write expressions that hold definitions by name. Inlined, a shared sum would be flattened into each use."""
+    for name, definition in form.spec.definitions.items():
+        (known[Symbol(name)],) = tape.write([definition.named], known)
+    return tape.write(exprs, known)
+
+
 def plan(form: Form, schedules: tuple[tuple[str, int], ...] = ()) -> Plan:
     """`schedules` has the name of each control that varies, and the number of coefficients in each of its pieces."""
     spec, count = form.spec, len(form.unknowns)
     width = 1 + sum(1 + terms for _, terms in schedules)
-    symbols = [*(found.symbol for found in spec.inputs.values()), *(unknown.initial for unknown in form.unknowns)]
+    symbols = constant_symbols(form)
     tape = _TimedTape(width + 1 + len(symbols))
     origin, start = tape.constants[0], tape.constants[width]
     values = [tape.input(Stage.STATE) for _ in range(count)]
@@ -111,10 +124,7 @@ def plan(form: Form, schedules: tuple[tuple[str, int], ...] = ()) -> Plan:
             value = tape.emit(Op.ADD, tape.emit(Op.MUL, value, since), next(row))
         low, high = tape.write(spec.controls[name].bounds or (), known)
         known[Symbol(name)] = tape.smaller(tape.larger(value, low), high)
-    # Through the definitions' names, since SymPy flattens a sum that is inlined, and its sharing is lost.
-    for name, definition in spec.definitions.items():
-        (known[Symbol(name)],) = tape.write([definition.named], known)
-    rates = tape.write(form.named, known)
+    rates = write_named(tape, form, form.named, known)
     truths = [r for r in tape.needed(rates) if tape.rows[r][0] in SWITCHES and tape.stages[r] == Stage.STATE]
     arguments = [tape.emit(Op.SUB, *(*tape.rows[truth][1:], tape.zero)[:2]) for truth in truths]
 
