@@ -105,6 +105,7 @@ def _on_cluster(work: Work, items: Sequence[Any], cluster: Any) -> Generator[tup
 
     with ExitStack() as stack:
         client = cluster if isinstance(cluster, distributed.Client) else stack.enter_context(_connect(cluster))
+        stack.enter_context(client.as_current())
         try:
             batches = _batches(items, _await_workers(client))
             futures = dict(zip(client.map(work, batches.values(), pure=False), batches, strict=True))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fracdsl.studies.sweep import Run, Sweep
 
 MOST_CURVES = 400
+CONTOUR_POINTS = 25
 DASHES = ("-", "--", ":", "-.")
 
 
@@ -32,7 +33,7 @@ def sweep_figure(sweep: "Sweep") -> "Figure":
     for state, panel in zip(states, axes, strict=False):
         panel.set(xlabel=label(sweep.model.spec.variable.name), ylabel=label(state))
     if contour:
-        _contour(figure, axes[-1], sweep, varied)
+        _contour(axes[-1], sweep, varied)
     return figure
 
 
@@ -89,5 +90,16 @@ def _logarithmic(values: Sequence[float] | np.ndarray) -> bool:
     return bool(min(values) > 0 and max(values) > 8 * np.median(values))
 
 
-def _contour(figure: "Figure", panel: "Axes", sweep: "Sweep", varied: dict[str, Sequence[float]]) -> None:
-    pass
+def _contour(panel: "Axes", sweep: "Sweep", varied: dict[str, Sequence[float]]) -> None:
+    """On a grid of its own, since a few runs would give a crooked one."""
+    from fracdsl.analysis import r0_function
+    from fracdsl.analysis.figures import draw_r0_contour
+
+    (across, up), r0, model = varied, r0_function(sweep.model), sweep.model.set(sweep.runs[0].parameters)
+    xs, ys = (
+        (np.geomspace if _logarithmic(values) else np.linspace)(min(values), max(values), CONTOUR_POINTS)
+        for values in varied.values()
+    )
+    draw_r0_contour(panel, xs, ys, np.array([[r0(model.set({across: x, up: y})) for x in xs] for y in ys], float))
+    xscale, yscale = ("log" if _logarithmic(values) else "linear" for values in varied.values())
+    panel.set(xlabel=label(across), ylabel=label(up), xscale=xscale, yscale=yscale)

@@ -19,7 +19,6 @@ from fracdsl.diagnostics import (
     listing,
     warning,
 )
-from fracdsl.display.document import digits
 from fracdsl.files import FileName, check_target, write_whole
 from fracdsl.lowering import lower
 from fracdsl.model import Model
@@ -27,7 +26,7 @@ from fracdsl.options import choice, report_points, whole
 from fracdsl.progress import progress
 from fracdsl.solver import solve
 from fracdsl.studies.data import Data, DataOptions, Observations, read_observations
-from fracdsl.studies.fit.losses import LOSSES
+from fracdsl.studies.fit.losses import LOSSES, check_data
 from fracdsl.studies.fit.memory import LEVEL, ROUNDING, WholeOrderFit, chance, whole_orders
 from fracdsl.studies.fit.outcome import Fit
 from fracdsl.studies.fit.polish import RTOL, Optimum, polish
@@ -86,11 +85,7 @@ def _problem(observations: Observations, names: tuple[str, ...], loss: str) -> P
     if observations.count < len(names):
         message = f"{counted(observations.count, 'value')} cannot determine {listing(names)}"
         raise bad_input("no-data", message, "add data, or learn less")
-    for one in observations.series:
-        if (refused := np.flatnonzero(~problem.loss.admits(one.values))).size:
-            value, time = digits(one.values[refused[0]]), digits(one.times[refused[0]])
-            message = f"the loss '{loss}' needs {problem.loss.needs}, and '{one.column}' is {value} at time {time}"
-            raise bad_input("bad-option", message, "--loss poisson admits 0, and --loss absolute any value")
+    check_data(loss, observations.series)
     return problem
 
 

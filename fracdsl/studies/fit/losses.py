@@ -1,11 +1,15 @@
 """What the errors in the data are taken to be. Each loss is a sum of squares, so that one optimiser serves all."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import gammaln, xlogy
+
+from fracdsl.diagnostics import bad_input
+from fracdsl.display.document import digits
+from fracdsl.studies.data import Series
 
 Pairwise = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of the model's values and the data
 
@@ -107,3 +111,12 @@ LOSSES = {
         least_dispersion=1.0,
     ),
 }
+
+
+def check_data(loss: str, series: Sequence[Series]) -> None:
+    """Refuse values that the loss gives no meaning."""
+    for one in series:
+        if (refused := np.flatnonzero(~LOSSES[loss].admits(one.values))).size:
+            value, time = digits(one.values[refused[0]]), digits(one.times[refused[0]])
+            message = f"the loss '{loss}' needs {LOSSES[loss].needs}, and '{one.column}' is {value} at time {time}"
+            raise bad_input("bad-option", message, "--loss poisson admits 0, and --loss absolute any value")

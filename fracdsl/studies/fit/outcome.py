@@ -81,9 +81,7 @@ class Fit(Result):
         loss, count = self.local.optimum.problem.loss, self.observations.count
         reason = f"On {counted(count, 'value')}, AIC {digits(self.aic, 5)}"
         if self.local.dispersion > 1.5 * loss.least_dispersion > 0:
-            reason += (
-                f"; the variance is {digits(self.local.dispersion, 2)} times Poisson's, and the errors allow for it"
-            )
+            reason += f"; the variance is {digits(self.local.dispersion, 2)} times Poisson's, as the errors allow"
         return Verdict(loss.total, self.sse, "plain", reason)
 
     def _memory(self) -> list[Block]:

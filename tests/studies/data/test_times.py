@@ -20,7 +20,25 @@ def times_of(*args, **options):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%F", "%Y%m%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d/%m/%y", "%m/%d/%y", "%d %b %Y", "%d-%b-%y", "%B %d, %Y", "%a, %d %b %Y", "%G-W%V-%u", "%FT%TZ", "%F %T+02:00", "%m/%d/%Y %I:%M %p", "%Y年%m月%d日"],
+    [
+        "%F",
+        "%Y%m%d",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%d/%m/%y",
+        "%m/%d/%y",
+        "%d %b %Y",
+        "%d-%b-%y",
+        "%B %d, %Y",
+        "%a, %d %b %Y",
+        "%G-W%V-%u",
+        "%FT%TZ",
+        "%F %T+02:00",
+        "%m/%d/%Y %I:%M %p",
+        "%Y年%m月%d日",
+    ],
 )
 def test_dates_count_in_days_from_the_earliest(spelling):
     days = [10, 0, 1, 12, 45]
