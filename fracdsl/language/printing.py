@@ -184,7 +184,7 @@ class Printer:
 
 
 def _is_reciprocal(power: Expr) -> bool:
-    return bool(power.exp.is_Number and power.exp.is_negative)
+    return bool(power.exp.as_coeff_Mul()[0].is_negative)
 
 
 def decimal(number: Expr) -> str | None:
