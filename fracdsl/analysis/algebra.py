@@ -43,9 +43,7 @@ class Algebra:
     def _operands(self, node: Expr) -> tuple[Expr, ...]:
         if node.is_Mul or (node.is_Add and node not in self._kept):
             return node.args
-        if node.is_Pow and node.exp.is_Integer:
-            return (node.base,)
-        return (1 / node,) if node.is_Pow and node.exp.is_Rational and node.exp < 0 else ()
+        return (_as_power(node)[0],) if node.is_Pow and _as_power(node)[1] != 1 else ()
 
     def quotient(self, expr: Expr) -> Quotient:
         """Numerator and denominator, in lowest terms."""
@@ -54,7 +52,7 @@ class Algebra:
             if expr.is_Rational:
                 self._done[expr] = self.ring.constant(fmpq(expr.p, expr.q)), self._one
             elif expr.is_Pow:
-                exponent = int(expr.exp) if expr.exp.is_Integer else -1
+                exponent = _as_power(expr)[1]
                 above, below = parts[0] if exponent > 0 else parts[0][::-1]
                 self._done[expr] = power(above, abs(exponent)), power(below, abs(exponent))
             else:
@@ -68,6 +66,13 @@ class Algebra:
                 for powers, c in polynomial.terms()
             )
         )
+
+
+def _as_power(node: Expr) -> tuple[Expr, int]:
+    """A whole power of something, so that mu^(-2*a) is known to be (mu^a)^-2."""
+    count = node.exp.as_coeff_Mul(rational=True)[0]
+    whole = count.p if count.q <= 4 else 1 if count > 0 else -1
+    return node.base ** (node.exp / whole), whole
 
 
 def checked(polynomial: Polynomial) -> Polynomial:

@@ -1,24 +1,37 @@
 """Global stability: whether an equilibrium attracts every start with the same totals, or every positive one."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
+
+from sympy import Add
 
 from fracdsl.analysis.budget import Budget
-from fracdsl.analysis.conservation import balances, laws
+from fracdsl.analysis.conservation import balances, laws, settling_totals
 from fracdsl.analysis.extinction import extinction
-from fracdsl.analysis.field import Field
+from fracdsl.analysis.field import SOME_POSITIVE, Field
 from fracdsl.analysis.findings import OUT_OF_TIME, Finding
+from fracdsl.analysis.intervals import enclose
 from fracdsl.analysis.lyapunov import lyapunov
+from fracdsl.analysis.precise import mp
 from fracdsl.analysis.rests import Rest
 from fracdsl.analysis.signs import non_negative
 from fracdsl.analysis.stability import Local, linear_form
+from fracdsl.analysis.terms import multiplied_out
 from fracdsl.diagnostics import listing
-from fracdsl.functions import Stepwise
+from fracdsl.functions import Mod, Stepwise
 
 
-def attraction(
-    field: Field, rest: Rest, others: Mapping[Rest, Local], positive: bool, bounded: bool, budget: Budget
-) -> Finding:
-    """`others` holds this one too. `positive` and `bounded` say what has been proved of all solutions."""
+class Known(NamedTuple):
+    """What has been proved so far."""
+
+    positive: bool
+    bounded: bool
+    complete: bool  # that no equilibrium is missing
+
+
+def attraction(field: Field, rest: Rest, others: Mapping[Rest, Local], known: Known, budget: Budget) -> Finding:
+    """`others` holds this one too."""
+    positive, bounded, complete = known
     local, population = others[rest], positive or bool(field.infected)
     if local.stability == "unstable":
         return Finding("disproved", "it is not even locally stable")
@@ -26,19 +39,20 @@ def attraction(
         return Finding("unknown", f"it depends on {listing(unset)}")
     if positive and min(rest.point) < 0:
         return Finding("disproved", "no positive start comes near it")
-    for other, found in others.items():
-        if other is not rest and (not population or min(other.point) >= 0):
-            if found.stability == "stable":
-                return Finding("disproved", "another equilibrium is stable")
-            if not population or min(other.point) > 0:
-                return Finding("disproved", "a start at another equilibrium stays there")
+    rivals = [other for other in others if other is not rest and (not population or min(other.point) >= 0)]
+    if any(others[other].stability == "stable" for other in rivals):
+        return Finding("disproved", "another equilibrium is stable")
+    if any(not population or min(other.point) > 0 for other in rivals):
+        return Finding("disproved", "a start at another equilibrium stays there")
     if rest.in_family and (not population or min(rest.point) > 0):
         return Finding("disproved", "a start at another member of its family stays there")
     if _is_linear(field):
         if local.stability == "stable":
             return Finding("proved", "the equations are linear, so local stability is global")
         return Finding("unknown", "the equations are linear, and on the border of stability")
-    found = budget.attempt("a Lyapunov function", lambda: _search(field, rest, local, positive, bounded))
+    # The limit system speaks for the true one if nothing but the equilibrium could hold a solution (Thieme, 1992).
+    limit = positive and bounded and complete and all(others[other].stability == "unstable" for other in rivals)
+    found = budget.attempt("a Lyapunov function", lambda: _search(field, rest, local, positive, bounded, limit))
     return found or OUT_OF_TIME
 
 
@@ -48,7 +62,7 @@ def _is_linear(field: Field) -> bool:
     return not switches and all(slope.free_symbols.isdisjoint(field.form.symbols) for slope in slopes)
 
 
-def _search(field: Field, rest: Rest, local: Local, positive: bool, bounded: bool) -> Finding:
+def _search(field: Field, rest: Rest, local: Local, positive: bool, bounded: bool, limit: bool) -> Finding:
     if not (field.order and field.comparable):
         return Finding("unknown", "a Lyapunov function needs one order, of at most 1, in all equations")
     if rest.in_family:
@@ -57,8 +71,23 @@ def _search(field: Field, rest: Rest, local: Local, positive: bool, bounded: boo
     if healthy and positive and bounded and local.stability == "stable" and (found := extinction(field, rest.point)):
         return found
     found = lyapunov(field, rest.point, True) if positive else None
+    if positive and local.stability == "stable":
+        found = found or _single_species(field, rest)
+        if not found and limit and (settled := settling_totals(field)):
+            found = lyapunov(field, rest.point, True, settled)
     found = found or lyapunov(field, rest.point, False)
     return found or Finding("unknown", "no Lyapunov function was found among Volterra's, linear and quadratic ones")
+
+
+def _single_species(field: Field, rest: Rest) -> Finding | None:
+    """One population whose rate of growth per head never rises with its size, as Gompertz's."""
+    state, (expr, *more) = field.states[0], field.valued(field.rhs)
+    per_head = Add(*(c * shape / state for shape, c in multiplied_out(expr, [state]).items()))
+    if more or expr.atoms(Stepwise, Mod) or not mp.isfinite(enclose(per_head, {state: SOME_POSITIVE}).size):
+        return None
+    if not (rest.point[0] and non_negative(-per_head.diff(state), field.orthant)):
+        return None
+    return Finding("proved", "growth per head falls with size, so Volterra's convex function falls everywhere else")
 
 
 def _drifting(field: Field, rest: Rest) -> Finding:

@@ -10,7 +10,7 @@ from sympy.polys.matrices import DomainMatrix
 from fracdsl.analysis.budget import TooLarge
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.intervals import enclose
-from fracdsl.analysis.terms import Terms, multiplied_out
+from fracdsl.analysis.terms import Terms, folded, multiplied_out
 from fracdsl.diagnostics import Diagnostic, listing, warning
 from fracdsl.expressions import nodes
 from fracdsl.language.printing import formula
@@ -35,7 +35,7 @@ def balances(field: Field, found: Sequence[Law]) -> list[Expr]:
 def _laws(field: Field) -> list[Law]:
     found: list[Law] = []
     for order, group in _by_order(field).items():
-        cancelling = _cancelling(field, group)
+        cancelling = _cancelling(field.derive(_terms), group)
         if enclose(order, field.ranges).high > 1:  # D^a W = 0 then leaves W the speed that it starts with
             cancelling = [law for law in cancelling if _starts_at_rest(field, law)]
         found += cancelling
@@ -70,8 +70,28 @@ def _terms(field: Field) -> list[Terms]:
     return found
 
 
-def _cancelling(field: Field, group: Sequence[int]) -> list[Law]:
+def settling_totals(field: Field) -> list[Law]:
+    """Totals with D^a W = b - c*W, which tend to b/c from every start. All orders must be equal."""
     terms = field.derive(_terms)
+    decays = {-Add(*(row.get(state, 0) for row in terms)) for state in field.states}
+    decays |= {-row.get(state, sympy.S.Zero) for row, state in zip(terms, field.states, strict=True)}
+    found = []
+    for decay in sorted(decay for decay in decays if decay > 0):
+        varying = [[pair for pair in row.items() if pair[0] != 1] for row in terms]
+        shifted = [folded([*row, (state, decay)]) for row, state in zip(varying, field.states, strict=True)]
+        found += _cancelling(shifted, range(len(terms)))
+    return found
+
+
+def linear_totals(field: Field) -> list[Law]:
+    """Plain sums of states in whose derivative all but the linear terms cancel."""
+    terms = [multiplied_out(expr, field.states) for expr in field.sampled(field.rhs)]
+    bent = [{shape: c for shape, c in row.items() if not shape.is_Atom and c.is_Rational} for row in terms]
+    found = _cancelling(bent, [index for index, row in enumerate(bent) if row])
+    return [law for law in found if set(law.values()) == {1}]
+
+
+def _cancelling(terms: Sequence[Terms], group: Sequence[int]) -> list[Law]:
     rows: dict[Expr, dict[int, object]] = defaultdict(dict)
     for column, index in enumerate(group):
         for shape, coefficient in terms[index].items():
@@ -117,7 +137,7 @@ def drift_warnings(field: Field) -> list[Diagnostic]:
     if len(set(field.orders)) == 1 or not field.single_term:
         return []
     found = []
-    for law in _cancelling(field, range(len(field.states))):
+    for law in _cancelling(field.derive(_terms), range(len(field.states))):
         if any(weighted({i: w for i, w in law.items() if i in group}, field.valued(field.rhs)).expand() != 0
                for group in _by_order(field).values()):  # fmt: skip
             total = formula(weighted(law, field.states), field.model.spec)

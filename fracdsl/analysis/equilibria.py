@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from sympy import Expr, S
 
-from fracdsl.analysis.attraction import attraction
+from fracdsl.analysis.attraction import Known, attraction
 from fracdsl.analysis.budget import Budget
 from fracdsl.analysis.conservation import balances, laws
 from fracdsl.analysis.field import Field
@@ -90,16 +90,13 @@ def derivations(field: Field, rests: Sequence[Rest], budget: Budget) -> dict[Res
 def equilibria(
     field: Field,
     derived: dict[Rest, Derivation | None],
-    positive: bool,
-    bounded: bool,
+    known: Known,
     gains: Sequence[float] | None,
     budget: Budget,
 ) -> tuple[Equilibrium, ...]:
-    found = [_described(field, rest, derivation, positive, gains) for rest, derivation in derived.items()]
+    found = [_described(field, rest, derivation, known.positive, gains) for rest, derivation in derived.items()]
     others = {equilibrium.rest: equilibrium.local for equilibrium in found}
-    return tuple(
-        replace(e, global_stability=attraction(field, e.rest, others, positive, bounded, budget)) for e in found
-    )
+    return tuple(replace(e, global_stability=attraction(field, e.rest, others, known, budget)) for e in found)
 
 
 def _described(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.reproduction import Reproduction
@@ -92,23 +93,30 @@ def _bars(ranked: Sequence[tuple[str, float]]) -> "Figure":
 
 
 def _contour(field: Field, r0: Reproduction, across: str, up: str) -> "Figure":
-    from matplotlib.ticker import MaxNLocator
-
     def span(name: str) -> np.ndarray:
         value = field.model.values[name]
         low, high = field.model.bounds(name) or sorted((value / 5, 2 * value))
         return np.linspace(min(low or value / 5, value), max(high, value), 41)
 
     xs, ys = span(across), span(up)
-    grid = np.ma.masked_invalid([[r0.at({across: x, up: y}) for x in xs.tolist()] for y in ys.tolist()])
-    grid = np.ma.masked_less(grid, 0)
     figure, (panel,) = panels(1)
-    levels = MaxNLocator(12).tick_values(grid.min(), np.percentile(grid.compressed(), 92))
-    filled = panel.contourf(xs, ys, grid, levels, cmap="YlOrRd", extend="max")
-    figure.colorbar(filled, label="$R_0$").ax.tick_params(labelsize=8)
-    if grid.min() < 1 < grid.max():
-        panel.contour(xs, ys, grid, [1], colors="black", linewidths=1.2)
+    draw_r0_contour(panel, xs, ys, [[r0.at({across: x, up: y}) for x in xs.tolist()] for y in ys.tolist()])
     panel.plot(field.model.values[across], field.model.values[up], "o", color="black", markeredgecolor="white")
-    panel.grid(False)
     panel.set(xlabel=label(across), ylabel=label(up))
     return figure
+
+
+def draw_r0_contour(panel: "Axes", xs: ArrayLike, ys: ArrayLike, grid: Sequence[Sequence[float | None]]) -> None:
+    """`grid[y][x]` is R0, and None or NaN where there is none. A black line marks R0 = 1."""
+    from matplotlib.ticker import MaxNLocator
+
+    values = np.ma.masked_less(np.ma.masked_invalid(np.array(grid, float)), 0)
+    panel.grid(False)
+    if not values.count():
+        return
+    low, high = values.min(), np.percentile(values.compressed(), 92)
+    levels = MaxNLocator(12).tick_values(low, max(high, 1.01 * low + 1e-9))
+    filled = panel.contourf(xs, ys, values, levels, cmap="YlOrRd", extend="max")
+    panel.figure.colorbar(filled, ax=panel, label="$R_0$").ax.tick_params(labelsize=8)
+    if low < 1 < values.max():
+        panel.contour(xs, ys, values, [1], colors="black", linewidths=1.2)

@@ -9,11 +9,12 @@ from sympy import Add, Dummy, Expr, S
 
 from fracdsl.analysis.algebra import Algebra, Polynomial, coefficients, factors, held, replaced, value
 from fracdsl.analysis.budget import TooLarge
-from fracdsl.analysis.conservation import balances, general_laws, laws
+from fracdsl.analysis.conservation import balances, general_laws, laws, linear_totals, weighted
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.precise import evaluate, mp
 from fracdsl.analysis.rests import Rest
-from fracdsl.analysis.tidy import length, sums_in, tidy
+from fracdsl.analysis.terms import multiplied_out
+from fracdsl.analysis.tidy import MOST_TERMS, length, sums_in, tidy
 from fracdsl.expressions import nodes, substitute
 
 SHORT = 160  # names and numbers
@@ -25,7 +26,7 @@ class Derivation:
     """How to work out an equilibrium."""
 
     steps: dict[Expr, Expr]  # states, each from the parameters, the roots and the states before it
-    roots: dict[Expr, list[Expr]]  # where there is no short formula: the coefficients of state^k in a sum that is zero
+    roots: dict[Expr, list[Expr]]  # the coefficients of state^k in a sum that is zero, or none if they are too long
     explicit: dict[Expr, Expr]  # those that have a short formula in the parameters alone
 
 
@@ -35,23 +36,39 @@ def derive(field: Field, rest: Rest) -> Derivation | None:
         return Derivation(given, {}, given)
     if rest.in_family:
         return None
-    equations = [*field.rhs, *balances(field, field.derive(general_laws) if laws(field) else [])]
+    equations = field.derive(_equations)
     zeros = {state: S.Zero for state, y in zip(field.states, rest.point, strict=True) if not y}
     # A coordinate may be zero only at these values, and then assuming so leads to a contradiction.
     for assumed in (zeros, {}) if zeros else ({},):
-        with suppress(TooLarge):
-            if found := _Elimination(field, rest, substitute(equations, assumed), assumed).derivation():
-                return found
+        for opened in (True, False):  # sums such as gamma + mu, which may cancel but make polynomials long
+            with suppress(TooLarge):
+                if found := _Elimination(field, rest, substitute(equations, assumed), assumed, opened).derivation():
+                    return found
+                break
     return None
 
 
+def _equations(field: Field) -> list[Expr]:
+    """Where a sum of equations is linear, it takes the place of the longest of them."""
+    equations, totals = list(field.rhs), linear_totals(field)
+    for total in totals:
+        own = [index for index in total if sum(index in other for other in totals) == 1]
+        terms = multiplied_out(weighted(total, field.rhs), field.states)
+        if own:
+            longest = max(own, key=lambda index: len(multiplied_out(field.rhs[index], field.states)))
+            equations[longest] = Add(*(shape * tidy(coefficient, {}) for shape, coefficient in terms.items()))
+    return [*equations, *balances(field, field.derive(general_laws) if laws(field) else [])]
+
+
 class _Elimination:
-    def __init__(self, field: Field, rest: Rest, equations: tuple[Expr, ...], zeros: dict[Expr, Expr]) -> None:
+    def __init__(
+        self, field: Field, rest: Rest, equations: tuple[Expr, ...], zeros: dict[Expr, Expr], opened: bool
+    ) -> None:
         self.field, self.zeros, self.values = field, zeros, field.at(rest.point)
-        self.algebra = Algebra(equations, field.states)
+        self.sums = {found for found in sums_in(field.rhs) if found.free_symbols.isdisjoint(field.states)}
+        self.algebra = Algebra(equations, field.states, () if opened else self.sums)
         self.point = evaluate(self.algebra.atoms, self.values, real=False)
         self.equations = [self.algebra.quotient(equation)[0] for equation in equations]
-        self.sums = {found for found in sums_in(field.rhs) if found.free_symbols.isdisjoint(field.states)}
         self.open = [index for index, state in enumerate(field.states) if state not in zeros]
 
     def derivation(self) -> Derivation | None:
@@ -67,9 +84,10 @@ class _Elimination:
             constant, slope = coefficients(equation, index)
             self.equations = [replaced(other, index, -constant, slope) for other in self.equations]
             self.open.remove(index)
-            written = self.algebra.expression(-constant) / self.algebra.expression(slope)
-            solved.append((self.field.states[index], written))
-        if len(self.equations) != len(self.open):
+            if len(equation) <= MOST_TERMS:
+                written = self.algebra.expression(-constant) / self.algebra.expression(slope)
+                solved.append((self.field.states[index], written))
+        if len(self.equations) != len(self.open) or len(self.open) > 2:
             return None
         return self._back_substitute(solved[::-1])
 
@@ -95,6 +113,7 @@ class _Elimination:
         inside = {symbol for atom in opaque for symbol in atom.free_symbols}
         for equation in self.equations:
             degrees, states = equation.degrees(), len(self._states_in(equation))
+            bent = any(sum(powers[:count]) > 1 for powers in equation.monoms())
             for index in self.open:
                 if degrees[index] == 1 and self.field.states[index] not in inside:
                     slope = coefficients(equation, index)[1]
@@ -102,7 +121,11 @@ class _Elimination:
                         uses = sum(other.degrees()[index] > 0 for other in self.equations)
                         divides = len(self._states_in(slope))
                         infected = index in self.field.infected
-                        yield (states > 1, divides, min(states, 3), infected, uses, len(equation)), equation, index
+                        yield (
+                            (states > 1, divides, bent, min(states, 3), infected, uses, len(equation)),
+                            equation,
+                            index,
+                        )
 
     def _tidy(self, expr: Expr) -> Expr:
         return tidy(expr, self.values, self.sums)
@@ -112,6 +135,9 @@ class _Elimination:
         for equation in self.equations:
             unknowns = self._states_in(equation)
             state = next((s for s in self.field.states if s in unknowns and s not in {*roots, *steps}), None)
+            if len(equation) > MOST_TERMS:
+                roots[state or Dummy()] = []
+                continue
             root = self._root(equation, state) if len(unknowns) == 1 and state else None
             if root is not None:
                 explicit[state] = root

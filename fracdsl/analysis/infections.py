@@ -48,11 +48,14 @@ class _Split:
 
     def _whole(self, factor: Expr) -> Expr | None:
         """A factor such as 1 - I or N - I - R, turned that way round; None for any other sum."""
-        parts = multiplied_out(factor, self.field.states)
+        parts = [multiplied_out(term, self.field.states) for term in factor.args]
         signs = sorted((1, -1), key=lambda sign: (sign * factor).could_extract_minus_sign())
         for sign in sorted(signs, key=lambda sign: not sign * self._value(factor) > 0):
-            gains = [shape for shape, coefficient in parts.items() if sign * self._value(coefficient) > 0]
-            if len(gains) == 1 and (gains[0] == 1 or (gains[0].is_Symbol and S.One not in parts)):
+            constants = [part[S.One] for part in parts if list(part) == [S.One]]
+            varying = [part for part in parts if list(part) != [S.One]]
+            gains = [list(part) for part in varying if any(sign * self._value(c) > 0 for c in part.values())]
+            one_state = not constants and len(gains) == 1 and len(gains[0]) == 1 and gains[0][0].is_Symbol
+            if one_state or (not gains and sign * self._value(Add(*constants)) > 0):
                 return sign * factor
         return None
 

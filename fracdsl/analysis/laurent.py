@@ -42,11 +42,19 @@ class Chart:
     In a population, a state's variable is y/y*, or y itself where y* = 0. Elsewhere it is y - y*, of either sign.
     """
 
-    def __init__(self, field: Field, point: Point, core: Sequence[int], population: bool, laws: Sequence[dict]) -> None:
+    def __init__(
+        self,
+        field: Field,
+        flow: Sequence[Expr],
+        point: Point,
+        core: Sequence[int],
+        population: bool,
+        laws: Sequence[dict],
+    ) -> None:
         self.core, self.population = core, population
         self.symbols = [field.states[index] for index in core]
         self.centre = [point[index] for index in core]
-        rhs = field.valued([field.rhs[index] for index in core])
+        rhs = [flow[index] for index in core]
         divisors = [n.base for n in nodes(rhs) if n.is_Pow and n.exp.is_negative and not n.base.is_Symbol]
         self.divisors = list(dict.fromkeys(divisors)) if population else []
         self.size = len(core) + len(self.divisors)
@@ -79,11 +87,6 @@ class Chart:
         value = total(c for powers, c in written.items() if not self.vanishes(powers))
         if not value or min(written.values()) < 0:
             raise NotRational
-        change = combined([(1, written), (-value, self.one)])
-        for law in self.totals:
-            pivot = next(iter(law))
-            if not combined([(law[pivot], change), (-change.get(pivot, 0), law)]):
-                return combined([(value, self.one)])  # a conserved total
         self.relations[k] = combined([(1 / value, written)])
         return {self.unit(k): value}
 

@@ -6,22 +6,26 @@ equilibrium, and monomials whose geometric mean is 1, less 1 (the inequality of 
 
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import sympy
 from sympy import Add, Expr
 
+from fracdsl.analysis.budget import TooLarge
 from fracdsl.analysis.cone import MOST_COLUMNS, Cone
-from fracdsl.analysis.conservation import laws
+from fracdsl.analysis.conservation import Law, laws, weighted
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.findings import Finding
 from fracdsl.analysis.lasalle import Locus
 from fracdsl.analysis.laurent import Chart, Laurent, NotRational, Powers, combined, product, shifted
-from fracdsl.analysis.precise import Number, Point, mp
-from fracdsl.analysis.wording import fresh, math, rounded
+from fracdsl.analysis.precise import Number, Point, evaluate, mp, number, rational
+from fracdsl.analysis.wording import equation, fresh, math, rounded
+from fracdsl.codegen.derivatives import sparse_jacobian
 from fracdsl.diagnostics import listing
-from fracdsl.display.document import Equations, Math, Paragraph
+from fracdsl.display.document import Equations, Inline, Math, Paragraph
+from fracdsl.expressions import nodes, substitute
 
 
 @dataclass(frozen=True)
@@ -42,22 +46,32 @@ class _Witness:
     zero: Laurent
 
 
-def lyapunov(field: Field, point: Point, population: bool) -> Finding | None:
-    core = _core(field)
-    try:
-        chart = Chart(field, point, core, population, [law for law in laws(field) if law.keys() <= set(core)])
-    except NotRational:
-        return None
-    first, squares = _volterra_pieces(field, chart) if population else [], _square_pieces(field, chart)
-    for pieces in filter(None, (first, first + squares)):
-        if found := _Search(chart, pieces).simplest(prune=len(pieces) > len(core)):
-            return _finding(field, chart, *found)
+def lyapunov(field: Field, point: Point, population: bool, settled: Sequence[Law] = ()) -> Finding | None:
+    """With `settled`, for the limit system, in which those totals have reached their final values."""
+    totals = [*laws(field), *settled]
+    flow = _with_totals(field, point, totals)
+    core = _core(field, flow)
+    with suppress(NotRational, TooLarge):
+        chart = Chart(field, flow, point, core, population, [law for law in totals if law.keys() <= {*core}])
+        first = _volterra_pieces(field, chart) if population else []
+        for pieces in filter(None, (first, first + _square_pieces(field, chart))):
+            if found := _Search(chart, pieces).simplest(prune=len(pieces) > len(core) - len(chart.totals)):
+                return _finding(field, chart, point, *found, settled)
     return None
 
 
-def _core(field: Field) -> list[int]:
+def _with_totals(field: Field, point: Point, totals: Sequence[Law]) -> tuple[Expr, ...]:
+    """The right side, with its value in place of each denominator that is one of the totals."""
+    rhs, constants = field.valued(field.rhs), {}
+    for divisor in (node.base for node in nodes(rhs) if node.is_Pow and node.exp.is_negative):
+        if any(divisor.as_content_primitive()[1] == weighted(law, field.states).primitive()[1] for law in totals):
+            constants[divisor] = rational(evaluate([divisor], field.at(point))[0])
+    return substitute(rhs, constants)
+
+
+def _core(field: Field, flow: Sequence[Expr]) -> list[int]:
     """The states that are left when those that feed nothing back, and decay, are set aside."""
-    slopes = dict(zip(field.jacobian, field.valued(list(field.jacobian.values())), strict=True))
+    slopes = sparse_jacobian(flow, field.states)
     core = list(range(len(field.states)))
     while len(core) > 1:
         decaying = (k for k in core if slopes.get((k, k), sympy.S.Zero).is_Rational and slopes.get((k, k), 0) < 0)
@@ -130,7 +144,7 @@ class _Search:
         rates = [piece.rate for piece in pieces]
         zeros = [shifted(zero, by) for zero in self.identities for by in self._multipliers(zero, _shapes(rates))]
         zeros = zeros if len(zeros) < MOST_COLUMNS / 12 else []
-        squares = list(_squares(chart, _shapes([*rates, *zeros])))
+        squares = list(itertools.islice(_squares(chart, _shapes([*rates, *zeros])), MOST_COLUMNS // 4))
         self.witnesses = [*squares, *_monomials(chart, _shapes([*rates, *zeros, *(s.column for s in squares)]))]
         free = [combined([(sign, zero)]) for zero in zeros for sign in (1, -1)]
         self.cone = Cone([*rates, *(witness.column for witness in self.witnesses), *free])  # type: ignore[list-item]
@@ -184,22 +198,27 @@ def _written(field: Field, name: Expr, terms: Sequence[tuple[Number, _Piece]]) -
     return Math(f"{name} = {' + '.join(parts) or 0}")
 
 
-def _finding(field: Field, chart: Chart, terms: list[tuple[Number, _Piece]], strict: bool) -> Finding:
+def _finding(
+    field: Field, chart: Chart, point: Point, terms: list[tuple[Number, _Piece]], strict: bool, settled: Sequence[Law]
+) -> Finding:
     lines = [_written(field, fresh(field, "L", "H"), terms)]
+    words: list[Inline] = ["Its rate of change along the flow is minus a sum of squares"]
     if any(piece.volterra for _, piece in terms):
         lines.append(Math(f"{fresh(field, 'v', 'g')}(y, c) = y - c - c*log(y/c)"))
-    words = "Its rate of change along the flow is minus a sum of squares and of terms that the inequality of the means "
-    words += "keeps non-negative." if chart.population else ""
-    words = words if chart.population else "Its rate of change along the flow is minus a sum of squares."
+    words.append(" and of terms that the inequality of the means keeps non-negative" * chart.population)
+    for k, law in enumerate(settled):
+        limit = rounded(mp.fsum(number(weight) * point[index] for index, weight in law.items()))
+        words += [" and " if k else ", in the limit ", equation(field, weighted(law, field.states), limit)]
     if aside := [state for index, state in enumerate(field.states) if index not in chart.core]:
-        words += f" {listing(aside)} {'feeds' if len(aside) == 1 else 'feed'} nothing back, and so must follow."
-    reason = "a convex Lyapunov function falls everywhere else"
-    if not strict:
-        reason = "a convex Lyapunov function never rises, and only the equilibrium stays where it is level (LaSalle"
-        reason += (
-            ")" if field.order and field.order.low == 1 else "'s principle: below order 1, customary but unproved)"
+        words.append(f". {listing(aside)} {'feeds' if len(aside) == 1 else 'feed'} nothing back, and so must follow")
+    reason = "a convex Lyapunov function "
+    reason += "falls everywhere else" if strict else "never rises, and only the equilibrium stays where it is level"
+    if steps := ["LaSalle's principle"] * (not strict) + ["passing to the limit system"] * bool(settled):
+        customary = (
+            "" if field.order and field.order.low == 1 else ", which below order 1 is customary but has no agreed proof"
         )
-    return Finding("proved", reason, (Equations(lines), Paragraph(words)))
+        reason += f". That takes {listing(steps)}{customary}"
+    return Finding("proved", reason, (Equations(lines), Paragraph((*words, "."))))
 
 
 def trapping_ball(field: Field) -> Finding | None:
@@ -208,7 +227,7 @@ def trapping_ball(field: Field) -> Finding | None:
     if not (field.order and field.autonomous):
         return None
     try:
-        chart = Chart(field, (mp.zero,) * count, range(count), False, [])
+        chart = Chart(field, field.valued(field.rhs), (mp.zero,) * count, range(count), False, [])
     except NotRational:
         return None
     rates = [piece.rate for piece in _square_pieces(field, chart)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from sympy import Expr
 
 from fracdsl import options
+from fracdsl.analysis.attraction import Known
 from fracdsl.analysis.boundedness import Boundedness, boundedness
 from fracdsl.analysis.budget import Budget
 from fracdsl.analysis.conservation import drift_warnings, laws
@@ -53,7 +54,7 @@ def analyze(
         rests = rest_points(field, budget, population) if field.autonomous else Rests([], False)
         derived = derivations(field, rests.found, budget)
         r0, said = reproduction(field, derived, budget) if field.infected and field.autonomous else (None, [])
-        found = equilibria(field, derived, positive.proved, bounded.proved, gains, budget)
+        found = equilibria(field, derived, Known(positive.proved, bounded.proved, rests.complete), gains, budget)
         jacobian = _jacobian(field, budget)
     return Analysis(
         model=field.model,

@@ -11,7 +11,7 @@ from sympy import Add, Expr, Rational, S
 from fracdsl.analysis.budget import TooLarge
 from fracdsl.analysis.precise import evaluate, mp, total
 from fracdsl.analysis.spectrum import blocks
-from fracdsl.analysis.tidy import length
+from fracdsl.analysis.tidy import length, pulled
 from fracdsl.expressions import nodes
 from fracdsl.functions import Max
 
@@ -38,6 +38,7 @@ def _shortest(routes: Sequence[Expr], tidy: Tidy) -> Expr:
     """A sum over routes of infection, which reads best as one, unless one fraction is much shorter."""
     apart = Add(*(tidy(route) for route in routes))
     together = tidy(apart)
+    apart = min(apart, pulled(apart), key=length)
     return together if length(together) < 0.7 * length(apart) else apart
 
 

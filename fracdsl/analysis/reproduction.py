@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sympy import Expr, S
 
@@ -12,10 +12,10 @@ from fracdsl.analysis.field import Field
 from fracdsl.analysis.formulas import Derivation
 from fracdsl.analysis.generation import Generation, disease_free, fault, reproduction_number
 from fracdsl.analysis.precise import evaluate
-from fracdsl.analysis.radius import LONGEST, radius_formula
+from fracdsl.analysis.radius import radius_formula
 from fracdsl.analysis.rests import Rest
 from fracdsl.analysis.threshold import Branch
-from fracdsl.analysis.tidy import length, sums_in, tidy
+from fracdsl.analysis.tidy import sums_in, tidy
 from fracdsl.diagnostics import Diagnostic, warning
 from fracdsl.display.document import digits
 from fracdsl.expressions import substitute
@@ -26,6 +26,12 @@ Rows = tuple[tuple[Expr, ...], ...]
 _STEP = 1e-4
 
 
+class Formulas(NamedTuple):
+    F: Rows
+    V: Rows
+    radius: Expr | None
+
+
 @dataclass(frozen=True, eq=False)
 class Reproduction:
     value: float | None
@@ -34,7 +40,7 @@ class Reproduction:
     V: Rows
     terms: dict[str, Expr]  # the new infections of each infected state that has any
     elasticities: dict[str, float | None]
-    stated: Expr | None  # the formula, with the uninfected states standing for their values at `rest`
+    stated: Formulas  # the same, with the uninfected states standing for their values at `rest`
     rest: Rest
     at: Callable[[Mapping[str, float]], float]  # R0 with some inputs changed; NaN where there is none
 
@@ -78,9 +84,9 @@ def reproduction(
 
 def _described(generation: Generation, explicit: Mapping[Expr, Expr], budget: Budget) -> Reproduction:
     field, value = generation.field, reproduction_number(*generation.numbers())
-    gains, losses, stated, closed = budget.attempt(
-        "the formula of R₀", lambda: _formulas(generation, explicit, value)
-    ) or (*(_inlined(rows, explicit) for rows in (generation.gains, generation.losses)), None, None)
+    found = budget.attempt("the formula of R₀", lambda: _formulas(generation, explicit, value))
+    plain = Formulas(_inlined(generation.gains, explicit), _inlined(generation.losses, explicit), None)
+    (gains, losses, closed), stated, new = found or (plain, plain, generation.new)
     at = _function(generation, explicit, closed, budget)
     used = {str(symbol) for expr in (*field.rhs, *field.start) for symbol in expr.free_symbols}
     names = [name for name in (*field.model.spec.parameters, *field.model.spec.controls) if name in used]
@@ -92,7 +98,7 @@ def _described(generation: Generation, explicit: Mapping[Expr, Expr], budget: Bu
         elasticities = {
             k: v if abs(v - _elasticity(at, second, k)) < 1e-7 else math.nan for k, v in elasticities.items()
         }
-    terms = {str(field.states[i]): new for i, new in zip(field.infected, generation.new, strict=True) if new != 0}
+    terms = {str(field.states[i]): term for i, term in zip(field.infected, new, strict=True) if term != 0}
     known = {name: None if math.isnan(found) else found for name, found in elasticities.items()}
     return Reproduction(value if fixed else None, closed, gains, losses, terms, known, stated, generation.rest, at)
 
@@ -103,7 +109,8 @@ def _inlined(rows: Sequence[Sequence[Expr]], explicit: Mapping[Expr, Expr]) -> R
 
 def _formulas(
     generation: Generation, explicit: Mapping[Expr, Expr], value: float
-) -> tuple[Rows, Rows, Expr | None, Expr | None]:
+) -> tuple[Formulas, Formulas, list[Expr]]:
+    """In the parameters alone; with the uninfected states; and the new infections."""
     field, values = generation.field, generation.field.at(generation.rest.point)
     entries = [entry for rows in (generation.gains, generation.losses) for row in rows for entry in row]
     sums = sums_in([*field.rhs, *explicit.values()]) | {entry for entry in entries if entry.is_Add}
@@ -119,11 +126,14 @@ def _formulas(
         return found if found is not None and math.isclose(evaluate([found], values)[0], value, rel_tol=1e-8) else None
 
     zeros = {state: given for state, given in explicit.items() if given is S.Zero}
-    stated = radius(tidied(generation.gains, zeros), tidied(generation.losses, zeros))
+    gains, losses = tidied(generation.gains, zeros), tidied(generation.losses, zeros)
+    stated = Formulas(gains, losses, closed := radius(gains, losses))
     gains, losses = tidied(generation.gains, explicit), tidied(generation.losses, explicit)
-    closed = stated if stated is None or stated.free_symbols.isdisjoint(field.states) else radius(gains, losses)
-    usable = closed is not None and closed.free_symbols.isdisjoint(field.states) and length(closed) <= LONGEST
-    return gains, losses, stated, closed if usable else None
+    if closed is not None and not closed.free_symbols.isdisjoint(field.states):
+        closed = radius(gains, losses)
+    usable = closed is not None and closed.free_symbols.isdisjoint(field.states)
+    new = [tidy(term, {}, sums) for term in generation.new]
+    return Formulas(gains, losses, closed if usable else None), stated, new
 
 
 def _function(

@@ -1,7 +1,7 @@
 """The equilibria, for a person."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sympy import Expr, S
@@ -9,8 +9,9 @@ from sympy import Expr, S
 from fracdsl.analysis import figures
 from fracdsl.analysis.equilibria import Equilibrium, unset_of
 from fracdsl.analysis.field import Field
+from fracdsl.analysis.stability import Linearization, linear_form
 from fracdsl.analysis.tidy import length, sums_in, tidy
-from fracdsl.analysis.wording import abbreviated, equation, math, numbered, r0_symbol, rounded, verdict
+from fracdsl.analysis.wording import abbreviated, equation, fresh, math, numbered, r0_symbol, rounded, verdict
 from fracdsl.diagnostics import counted, listing
 from fracdsl.display.document import Block, Equations, Math, Paragraph, Section, Table, Verdict, Words, digits
 
@@ -68,8 +69,9 @@ def equilibria_section(analysis: "Analysis") -> Section:
     described = _described(analysis)
     outside = [e for e in analysis.equilibria if e.feasible is False]
     blocks: list[Block] = [*_tables(analysis, [e for e in analysis.equilibria if e.feasible is not False])]
+    shown: dict[tuple[Math, ...], Math] = {}
     for equilibrium in described:
-        blocks += _details(analysis, equilibrium)
+        blocks += _details(analysis, equilibrium, shown)
     if outside:
         blocks += [Paragraph("These have a negative state, and so no meaning for a population:")]
         blocks += _tables(analysis, outside[:_MOST_DESCRIBED])
@@ -95,14 +97,25 @@ def eigenvalue_list(values: tuple[complex, ...], most: int = 10) -> str:
     return ", ".join(words[:most]) + ", …" * (len(words) > most)
 
 
-def _details(analysis: "Analysis", equilibrium: Equilibrium) -> list[Block]:
+def _characteristic(field: Field, equilibrium: Equilibrium) -> Block:
+    terms = Linearization(field, equilibrium.rest).characteristic() if len(field.form.unknowns) <= 8 else {}
+    if not 0 < len(terms) <= 12:
+        return Paragraph("det(diag(s^a) − J) = 0, with J the Jacobian there and a the orders.")
+    return Equations([_polynomial(field, fresh(field, "s", "z"), {rounded(k): rounded(c) for k, c in terms.items()})])
+
+
+def _details(analysis: "Analysis", equilibrium: Equilibrium, shown: dict[tuple[Math, ...], Math]) -> list[Block]:
+    """`shown` holds the equations given so far, each with the name of the first equilibrium that had them."""
     name, field = label(analysis, equilibrium), analysis.field
     blocks: list[Block] = []
-    if equilibrium.eigenvalues:
-        whose = "the eigenvalues are" if field.order else "the Jacobian has the eigenvalues"
-        blocks.append(Paragraph(("At ", name, f" {whose} {eigenvalue_list(equilibrium.eigenvalues)}.")))
     if lines := _formulas(analysis, equilibrium):
-        blocks += [Paragraph((name, " satisfies")), Equations(lines)]
+        twin = shown.setdefault(tuple(lines), name)
+        same = Paragraph((name, " satisfies the same equations as ", twin, "."))
+        blocks += [Paragraph((name, " satisfies")), Equations(lines)] if twin == name else [same]
+    if equilibrium.eigenvalues and field.order:
+        blocks.append(Paragraph(("At ", name, f" the eigenvalues are {eigenvalue_list(equilibrium.eigenvalues)}.")))
+    elif equilibrium.eigenvalues and not field.unset_in(field.derive(linear_form)[1]):
+        blocks += [Paragraph(("At ", name, " the characteristic equation is")), _characteristic(field, equilibrium)]
     if equilibrium.global_stability.proof:
         blocks += [Paragraph(("A Lyapunov function for ", name, " is")), *equilibrium.global_stability.proof]
     return blocks
@@ -110,20 +123,20 @@ def _details(analysis: "Analysis", equilibrium: Equilibrium) -> list[Block]:
 
 def _formulas(analysis: "Analysis", equilibrium: Equilibrium) -> list[Math]:
     field, derivation = analysis.field, equilibrium.derivation
-    if derivation is None:
+    if derivation is None or (len(derivation.roots) > 1 and equilibrium.rest.conjugates):
         return _numeric_polynomial(field, equilibrium)
     implicit, pairs = list[Math](), list[tuple[Expr, Expr]]()
     names = numbered(field, "abcp", 0)
     for state, parts in derivation.roots.items():
-        if any(length(part) > _LONGEST for part in parts):
+        if not 0 < sum(map(length, parts)) <= _LONGEST:
             if len(derivation.roots) > 1 or not (implicit := _numeric_polynomial(field, equilibrium, state)):
                 return _numeric_polynomial(field, equilibrium)
         elif len(parts) > 1 and sum(map(length, parts)) > _SHORT:
             named = [(next(names), part) for part in parts]
-            implicit.append(_polynomial(field, state, [name if part != 0 else part for name, part in named]))
+            implicit.append(_polynomial(field, state, {k: name for k, (name, part) in enumerate(named) if part != 0}))
             pairs += [pair for pair in reversed(named) if pair[1] != 0]
         else:
-            implicit.append(_polynomial(field, state, parts))
+            implicit.append(_polynomial(field, state, dict(enumerate(parts))))
     for state, step in derivation.steps.items():
         closed = derivation.explicit.get(state)
         closed = None if closed is None else _with_r0(analysis, equilibrium, closed)
@@ -131,8 +144,11 @@ def _formulas(analysis: "Analysis", equilibrium: Equilibrium) -> list[Math]:
             pairs.append(
                 (state, closed if closed is not None and length(closed) <= max(_SHORT, length(step)) else step)
             )
-    if any(length(right) > _LONGEST for _, right in pairs):
-        return _numeric_polynomial(field, equilibrium)
+    pairs = [(left, right) for left, right in pairs if length(right) <= _LONGEST]
+    given = {left for left, _ in pairs} | derivation.roots.keys()
+    needed = {symbol for _, right in pairs for symbol in right.free_symbols} - given
+    values = zip(field.states, equilibrium.values.values(), strict=True)
+    pairs[:0] = [(state, rounded(value)) for state, value in values if state in needed and value is not None]
     if not implicit and all(right.is_number for _, right in pairs):
         return []
     if not implicit and all(right.free_symbols.isdisjoint(field.states) for _, right in pairs):
@@ -155,9 +171,14 @@ def _with_r0(analysis: "Analysis", equilibrium: Equilibrium, closed: Expr) -> Ex
     return min([closed, *forms], key=length)
 
 
-def _polynomial(field: Field, state: Expr, parts: Sequence[Expr]) -> Math:
+def _polynomial(field: Field, state: Expr, parts: Mapping[Any, Expr]) -> Math:
     """Highest power first, which is not the printer's order."""
-    terms = [math(field, part * state**k).source for k, part in enumerate(parts) if part != 0]
+    terms = []
+    for k in sorted(k for k in parts if parts[k] != 0):
+        coined = k and parts[k].is_Symbol  # the printer would put a name that it does not know last
+        terms.append(
+            f"{parts[k]}*{math(field, state**k).source}" if coined else math(field, parts[k] * state**k).source
+        )
     return Math(" + ".join(reversed(terms)).replace("+ -", "- ") + " = 0")
 
 
@@ -169,7 +190,7 @@ def _numeric_polynomial(field: Field, equilibrium: Equilibrium, state: Expr | No
     for index in [field.states.index(state)] if state in field.states else [*field.infected, *range(len(field.states))]:
         roots = [complex(point[index]) for point in rest.conjugates]
         if len(set(roots)) == len(roots):
-            return [_polynomial(field, field.states[index], list(map(rounded, np.poly(roots).real[::-1])))]
+            return [_polynomial(field, field.states[index], dict(enumerate(map(rounded, np.poly(roots).real[::-1]))))]
     return []
 
 

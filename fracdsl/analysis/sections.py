@@ -9,7 +9,7 @@ from fracdsl.analysis.conservation import laws, weighted
 from fracdsl.analysis.field import Field, dense
 from fracdsl.analysis.findings import Finding
 from fracdsl.analysis.infections import is_marked
-from fracdsl.analysis.reproduction import Reproduction
+from fracdsl.analysis.reproduction import Formulas, Reproduction
 from fracdsl.analysis.rest_sections import equilibria_section, equilibrium_verdicts, feedback_section, label
 from fracdsl.analysis.tidy import length
 from fracdsl.analysis.wording import abbreviated, equation, math, r0_symbol, rounded, verdict
@@ -41,7 +41,7 @@ def _verdicts(analysis: "Analysis") -> list[Block]:
 
     field = analysis.field
     return [
-        *([_r0_verdict(field, analysis.r0)] if analysis.r0 else []),
+        *([_r0_verdict(analysis, analysis.r0)] if analysis.r0 else []),
         *equilibrium_verdicts(analysis),
         claim("Positivity", analysis.positivity),
         claim("Boundedness", analysis.boundedness),
@@ -58,7 +58,8 @@ def _law(field: Field, law: dict[int, Expr]) -> Math:
     return equation(field, weighted(shown, field.states), start if start.free_symbols else rounded(start))
 
 
-def _r0_verdict(field: Field, r0: Reproduction) -> Verdict:
+def _r0_verdict(analysis: "Analysis", r0: Reproduction) -> Verdict:
+    field = analysis.field
     if r0.value is None:
         unset = field.unset_in([*field.rhs, *field.start] if r0.formula is None else [r0.formula])
         shown = "no value" if r0.formula is None or length(r0.formula) > 20 else math(field, r0.formula)
@@ -68,19 +69,26 @@ def _r0_verdict(field: Field, r0: Reproduction) -> Verdict:
     if abs(r0.value - 1) < 1e-12:
         return Verdict("R₀", r0.value, "plain", "That is the threshold")
     meaning = "Above 1: the infection can invade" if r0.value > 1 else "Below 1: a few cases die out"
+    if r0.value < 1 and any(
+        e.kind == "endemic" and e.feasible and e.stability == "stable" for e in analysis.equilibria
+    ):
+        meaning += ", but an endemic state is stable too"
     return Verdict("R₀", r0.value, "plain", meaning)
 
 
 def _reproduction(analysis: "Analysis", r0: Reproduction) -> list[Block]:
     field, name = analysis.field, r0_symbol(analysis.field)
     at = next(label(analysis, e) for e in analysis.equilibria if e.rest is r0.rest)
-    blocks: list[Block] = []
-    if r0.formula is not None and (r0.stated is None or length(r0.formula) <= max(30, 1.3 * length(r0.stated))):
-        blocks.append(Equations(abbreviated(field, [(name, r0.formula)])))
-    elif r0.stated is not None:
-        blocks += [Equations(abbreviated(field, [(name, r0.stated)])), Paragraph(("with the states as at ", at, "."))]
-    else:
-        blocks.append(Paragraph("It has no short formula."))
+    shown = Formulas(r0.F, r0.V, r0.formula)
+    if r0.stated.radius is not None and (
+        r0.formula is None or length(r0.formula) > max(30, 1.3 * length(r0.stated.radius))
+    ):
+        shown = r0.stated
+    blocks: list[Block] = [Paragraph("It has no short formula.")]
+    if shown.radius is not None:
+        blocks = [Equations(abbreviated(field, [(name, shown.radius)]))]
+        if not shown.radius.free_symbols.isdisjoint(field.states):
+            blocks.append(Paragraph(("Here the states have their values at ", at, ".")))
     infected = listing(field.model.spec.infected)
     source = "are marked as" if is_marked(field) else "were taken as"
     blocks += [
@@ -89,7 +97,9 @@ def _reproduction(analysis: "Analysis", r0: Reproduction) -> list[Block]:
         Table(["State", "New infections"], [[Math(state), math(field, term)] for state, term in r0.terms.items()]),
     ]  # fmt: skip
     if len(r0.F) <= _MOST_SHOWN:
-        blocks += [Matrix(n, [[math(field, e) for e in row] for row in rows]) for n, rows in (("F", r0.F), ("V", r0.V))]
+        blocks += [
+            Matrix(n, [[math(field, e) for e in row] for row in rows]) for n, rows in (("F", shown.F), ("V", shown.V))
+        ]
     known = {name: value for name, value in r0.elasticities.items() if value}
     if ranked := sorted(known.items(), key=lambda item: -abs(item[1])):
         blocks += [

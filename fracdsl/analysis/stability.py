@@ -1,5 +1,7 @@
 """The local stability of an equilibrium, alone and under linear feedback."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,6 +75,17 @@ class Linearization:
             matrix[list(self.rows)] -= speed * np.outer(weights[: len(self.rows)], weights) / (weights @ weights)
         return self._judge(self.matrix, matrix, len(found), self.rest.in_family or not self.rest.simple)
 
+    def characteristic(self) -> dict[float, float]:
+        """det(diag(s^a) - J) as {power of s: coefficient}, by the principal minors of J."""
+        matrix, found = -self.matrix.astype(float), defaultdict(list)
+        for taken in itertools.product((False, True), repeat=len(matrix)):
+            rest = ~np.array(taken)
+            power = round(float(self._sampled_orders @ taken), 10)
+            minor = matrix[np.ix_(rest, rest)]
+            if abs(value := np.linalg.det(minor)) > 1e-13 * spectrum.radius(np.abs(minor)) ** len(minor):
+                found[power].append(float(value))
+        return {power: sum(found[power]) for power in sorted(found, reverse=True)}
+
     def without(self, removed: Sequence[int]) -> Stability:
         """With some states held at their values."""
         kept = [k for k, unknown in enumerate(self.field.form.unknowns[: len(self.matrix)])
@@ -127,7 +140,10 @@ class Linearization:
         if self.field.order:
             low, high = map(float, self.field.order)
             stability, critical = spectrum.matignon(counting, low, high), spectrum.critical_order(counting)
-            return Local(tuple(values), stability, critical, _sector_reason(stability, counting, critical, low, high))
+            reason = _sector_reason(stability, counting, critical, low, high)
+            if conserved and counting and stability != "unstable":
+                reason += f", leaving aside {counted(conserved, 'zero')} from conserved totals"
+            return Local(tuple(values), stability, critical, reason)
         if unset := self.field.unset_in(self.orders):
             return Local(tuple(values), "undecided", None, f"it depends on {listing(unset)}")
         stability, count = spectrum.mixed_orders(damped, self._sampled_orders)

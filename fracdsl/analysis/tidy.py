@@ -1,16 +1,24 @@
 """Formulas as a person would write them: cancelled, factored, and nested where a sum does not factor."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from sympy import Add, Expr, Mul, Rational
 
 from fracdsl.analysis.algebra import Algebra, Polynomial, held, value
 from fracdsl.analysis.budget import TooLarge
 from fracdsl.analysis.precise import Number, evaluate
-from fracdsl.expressions import nodes
+from fracdsl.expressions import nodes, rewrite
 
-_MOST_TERMS = 300  # a longer polynomial has no form that anyone would read
+MOST_TERMS = 150  # a longer polynomial has no form that anyone would read
+
+
+class _Form(NamedTuple):
+    """A way to write a polynomial. Only the shortest is built, since SymPy is slow."""
+
+    length: int
+    build: Callable[[], Expr]
 
 
 def length(expr: Expr) -> int:
@@ -41,7 +49,21 @@ def tidy(expr: Expr, values: Mapping[Expr, Number], sums: Collection[Expr] = ())
         if 0 < len(fractions) < len(expr.args):
             whole = Add(*(term for term in expr.args if term not in fractions))
             forms.append(tidy(Add(*fractions), values, sums) + tidy(whole, values, sums))
-    return min([*forms, expr], key=length)
+    return min([*forms, expr, pulled(expr)], key=length)
+
+
+def pulled(expr: Expr) -> Expr:
+    """With the factors that all terms of a sum share in front of it, and nothing multiplied out."""
+
+    def pull(node: Expr) -> Expr:
+        if not node.is_Add:
+            return node
+        common = set.intersection(*({f for f in Mul.make_args(term) if not f.is_Number} for term in node.args))
+        if not common:
+            return node
+        return Mul(*common, Add(*(Mul(*set(Mul.make_args(term)) - common) for term in node.args)))
+
+    return rewrite([expr], pull)[0]
 
 
 class _Writer:
@@ -49,15 +71,15 @@ class _Writer:
         self.algebra = algebra
         known = all(atom.free_symbols <= values.keys() for atom in algebra.atoms)
         self.point = evaluate(algebra.atoms, values) if known else None
-        self.written: dict[str, Expr] = {}
+        self.written: dict[str, _Form] = {}
 
     def quotient(self, expr: Expr) -> Expr:
         above, below = self.algebra.quotient(expr)
-        if max(len(above), len(below)) > _MOST_TERMS or below.is_zero():
+        if max(len(above), len(below)) > MOST_TERMS or below.is_zero():
             raise TooLarge
-        return self.product(above, below)
+        return self.product(above, below).build()
 
-    def product(self, above: Polynomial, below: Polynomial | None = None) -> Expr:
+    def product(self, above: Polynomial, below: Polynomial | None = None) -> _Form:
         constant, found = above.factor()
         if below is not None:
             divisor, under = below.factor()
@@ -70,8 +92,10 @@ class _Writer:
         for index, (factor, exponent) in enumerate(turned):  # a - b reads better than -(b - a)
             if constant < 0 and exponent == 1 and self.point is not None and min(factor.coeffs()) < 0:
                 turned[index], constant = (-factor, exponent), -constant
-        parts = [self.sum(factor) ** exponent for factor, exponent in turned]
-        return Mul(Rational(int(constant.p), int(constant.q)), *parts)
+        parts = [(self.sum(factor), exponent) for factor, exponent in turned]
+        size = sum(part.length + (abs(exponent) > 1) for part, exponent in parts) + (abs(constant) != 1 or not parts)
+        factor = Rational(int(constant.p), int(constant.q))
+        return _Form(size, lambda: Mul(factor, *(part.build() ** exponent for part, exponent in parts)))
 
     def _is_negative(self, factor: Polynomial) -> bool:
         signs = [1 if coefficient > 0 else -1 for coefficient in factor.coeffs()]
@@ -79,27 +103,31 @@ class _Writer:
             return bool(found < 0)
         return (sum(signs) or signs[-1]) < 0
 
-    def sum(self, polynomial: Polynomial) -> Expr:
+    def sum(self, polynomial: Polynomial) -> _Form:
         """An irreducible polynomial, as the sum of the two parts that factor best."""
         key = str(polynomial)
         if key not in self.written:
-            forms = [self.algebra.expression(polynomial)]
+            size = sum(max(1, (abs(c) != 1) + sum(min(k, 2) for k in powers)) for powers, c in polynomial.terms())
+            forms = [_Form(int(size), lambda: self.algebra.expression(polynomial))]
             if len(polynomial) > 2:
                 ranked = sorted(_parts(polynomial), key=lambda part: _cost(part) + _cost(polynomial - part))
-                tried = ranked[: 3 if len(polynomial) <= 12 else 1]
-                forms += [Add(self.product(part), self.product(polynomial - part)) for part in tried]
-            self.written[key] = min(forms, key=length)
+                tried = ranked[: 3 if len(polynomial) <= 8 else 1]
+                forms += [_added(self.product(part), self.product(polynomial - part)) for part in tried]
+            self.written[key] = min(forms, key=lambda form: form.length)
         return self.written[key]
 
 
-def _parts(polynomial: Polynomial) -> Iterator[Polynomial]:
+def _added(a: _Form, b: _Form) -> _Form:
+    return _Form(a.length + b.length, lambda: a.build() + b.build())
+
+
+def _parts(polynomial: Polynomial) -> Iterable[Polynomial]:
     """Proper parts of a sum: the terms without some variable, and the positive ones."""
     ring = polynomial.context()
     positive = ring.from_dict({powers: c for powers, c in polynomial.terms() if c > 0})
-    for part in (*(polynomial % ring.gen(index) for index in held(polynomial)), positive):
-        if 0 < len(part) < len(polynomial):
-            yield part
+    parts = (*(polynomial % ring.gen(index) for index in held(polynomial)), positive)
+    return {str(part): part for part in parts if 0 < len(part) < len(polynomial)}.values()
 
 
 def _cost(polynomial: Polynomial) -> int:
-    return sum(max(1, sum(map(bool, powers))) for factor, _ in polynomial.factor()[1] for powers in factor.monoms())
+    return sum(len(factor) * max(1, int(factor.total_degree())) for factor, _ in polynomial.factor()[1])

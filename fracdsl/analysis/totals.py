@@ -77,7 +77,7 @@ class Program:
         return (None, S.Zero) if rest == 1 else None
 
     def _trades(self, shape: Expr) -> list[dict[Expr, Number]]:
-        states, (unset, rest), found = self.field.states, self._split(shape), []
+        states, unset, found = self.field.states, self._split(shape)[0], []
         bounded = Mul(*(f for f in Mul.make_args(unset) if mp.isfinite(enclose(f, self.box).size)))
         for outer in dict.fromkeys([unset, unset / bounded]):
             inner = shape / outer

@@ -58,12 +58,17 @@ def numbered(field: Field, letters: str, first: int) -> Iterator[Symbol]:
 
 
 def abbreviated(field: Field, pairs: Sequence[tuple[Expr, Expr]]) -> list[Math]:
-    """Lines `left = right`. If some are long, the sums that recur get names, which further lines explain."""
+    """Lines `left = right`. If some are long, the parts that recur get names, which further lines explain."""
     rights = [named(field, right) for _, right in pairs]
     explained: list[tuple[Expr, Expr]] = []
     names = numbered(field, "khqw", 1)
     while max(map(length, rights), default=0) > _LONG:
-        uses = Counter(node for right in rights for node in sympy.preorder_traversal(right) if node.is_Add)
+        uses = Counter(
+            node
+            for right in rights
+            for node in sympy.preorder_traversal(right)
+            if node.is_Add or (node.is_Mul and length(node) > 4)
+        )
         savings = {node: (count - 1) * (length(node) - 1) for node, count in uses.items() if length(node) <= _LONG}
         best = max((node for node in nodes(rights) if node in savings), key=savings.__getitem__, default=None)
         if best is None or savings[best] < 2:
