@@ -1,0 +1,63 @@
+"""The figure of `compare`: the three networks' scores, then their curves beside the truth."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fracdsl.display.figures import COLOURS, MOST_PANELS, label, panels, shared_legend
+from fracdsl.studies.compare_result import METHODS, Comparison
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+SCORES = 6
+
+
+def draw(result: Comparison) -> "Figure":
+    model = result.model
+    names = list(dict.fromkeys([*model.states, *result.observed, *model.spec.controls]))[:MOST_PANELS]
+    figure, axes = panels(SCORES + len(names), columns=3, height=2.1)
+    _scores(result, axes[:SCORES])
+    for name, panel in zip(names, axes[SCORES:], strict=True):
+        _curves(result, name, panel)
+    shared_legend(figure, axes)
+    return figure
+
+
+def _scores(result: Comparison, axes: list["Axes"]) -> None:
+    error, mse, loss, history, seconds, robustness = axes
+    noise, state = 100 * np.array(result.levels), result.model.states[0]
+    for (method, words), colour in zip(METHODS.items(), COLOURS, strict=False):
+        runs = result.runs_of(method)
+        error.plot(noise, [run.error for run in runs], "o-", markersize=3, label=words)
+        error.fill_between(
+            noise, *np.transpose([run.error_range for run in runs]), color=colour, alpha=0.2, linewidth=0
+        )
+        mse.plot(noise, [run.mse[state] for run in runs], "o-", markersize=3)
+        loss.plot(noise, [run.loss for run in runs], "o-", markersize=3)
+        history.plot(result.repeats(method, result.levels[-1])[0].history, linewidth=1)
+        seconds.bar(method, np.mean([run.seconds for run in runs]), color=colour)
+        robustness.bar(method, result.robustness[method], color=colour)
+    error.set(xlabel="noise (%)", ylabel="error / size", yscale="log")
+    mse.set(xlabel="noise (%)", ylabel=f"MSE of {label(state)}", yscale="log")
+    loss.set(xlabel="noise (%)", ylabel="final loss", yscale="log")
+    history.set(xlabel="step", ylabel=f"loss at {noise[-1]:g}% noise", yscale="log")
+    seconds.set(xlabel="method", ylabel="training time (s)")
+    robustness.set(xlabel="method", ylabel="robustness ratio", yscale="log")
+    for panel in axes:
+        panel.tick_params(which="minor", labelsize=7)
+    robustness.set_ylim(bottom=0.5 * np.nanmin([1, *result.robustness.values()]))
+
+
+def _curves(result: Comparison, name: str, panel: "Axes") -> None:
+    firsts = [result.repeats(method, result.levels[-1])[0] for method in METHODS]
+    samples = firsts[0].samples
+    if name in samples.values:
+        words = f"samples at {100 * samples.noise:g}% noise"
+        panel.plot(samples.times, samples.values[name], ".", color=COLOURS[-1], markersize=3, label=words)
+    for one, colour in zip(firsts, COLOURS, strict=False):
+        if name in one.values:
+            panel.plot(result.points, one.values[name], color=colour, linewidth=1.1)
+    panel.plot(result.points, result.truth[name], "k--", linewidth=0.8, label="true solution")
+    panel.set(xlabel=label(result.model.spec.variable.name), ylabel=label(name))

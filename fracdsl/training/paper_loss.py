@@ -1,0 +1,80 @@
+"""A tanh network's loss as a sum of terms, and the two ways to minimise it."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+from fracdsl.diagnostics import bad_input, counted
+from fracdsl.training.descent import descend, levenberg_marquardt
+from fracdsl.training.outcome import Observed, Outcome, Residual, Settings
+from fracdsl.training.paper_network import TanhNetwork
+from fracdsl.training.paper_terms import MOST_ENTRIES, Misfit, SmoothTerm, Term
+
+ADAM_STEPS, ADAM_RATE = 3000, 1e-2
+DAMPED_STEPS = 150
+MOST_PRODUCTS = 2e10  # in one step's normal equations
+
+
+def data_terms(residual: Residual, data: Sequence[Observed]) -> list[Misfit]:
+    return [Misfit(residual, seen, sum(len(one.values) for one in data)) for seen in data]
+
+
+class Loss:
+    def __init__(self, network: TanhNetwork, terms: Sequence[Term], settings: Settings) -> None:
+        self.network, self.terms, self.decay = network, terms, settings.weight_decay or 0.0
+        self.points, self.counts = torch.cat([term.points for term in terms]), [len(term.points) for term in terms]
+
+    def residuals(self, y: Tensor) -> Tensor:
+        return torch.cat([term(part) for term, part in zip(self.terms, y.split(self.counts), strict=True)])
+
+    def __call__(self) -> Tensor:
+        total = self.residuals(self.network(self.points)).square().sum()
+        if self.decay:
+            return total + self.decay * parameters_to_vector(self.network.parameters()).square().sum()
+        return total
+
+
+def by_adam(network: TanhNetwork, terms: Sequence[Term], settings: Settings, learned: Sequence[Tensor] = ()) -> Outcome:
+    """Adam on the weights and the model's `learned` values. Each of those moves at a rate that suits its size."""
+    loss, rate = Loss(network, terms, settings), settings.lr or ADAM_RATE
+    groups = [{"params": [value], "lr": rate * (abs(value.item()) or 1) / 2} for value in learned]
+    for value in learned:
+        value.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
+    optimizer = torch.optim.Adam([{"params": network.parameters()}, *groups], rate, betas=(0.9, 0.99), fused=True)
+    history = descend(loss, optimizer, settings.iterations or ADAM_STEPS, final_rate=0.01)
+    return Outcome(network, loss().item(), history)
+
+
+@torch.no_grad()
+def by_levenberg_marquardt(network: TanhNetwork, terms: Sequence[SmoothTerm], settings: Settings) -> Outcome:
+    loss, initial = Loss(network, terms, settings), parameters_to_vector(network.parameters())
+    entries = len(initial) * max(len(initial), len(loss.points) * len(network.size))
+    if entries > MOST_ENTRIES or entries * len(initial) > MOST_PRODUCTS:
+        message = (
+            f"{counted(len(initial), 'weight')} on {counted(len(loss.points), 'point')} are too many for this recipe"
+        )
+        raise bad_input("limit", message, "lower --width or --depth, or use --recipe paper")
+
+    def loss_at(weights: Tensor) -> float:
+        vector_to_parameters(weights, network.parameters())
+        return loss().item()
+
+    def linearise(weights: Tensor) -> Callable[[float], Tensor]:
+        vector_to_parameters(weights, network.parameters())
+        y, dy = network(loss.points), network.jacobian(loss.points)
+        parts = zip(terms, y.split(loss.counts), dy.split(loss.counts), strict=True)
+        jacobian = torch.cat([term.chained(*part) for term, *part in parts])
+        # Normal equations: a tenth of the time of QR, and these losses need none of the digits that they lose.
+        normal, gradient = jacobian.T @ jacobian, loss.residuals(y) @ jacobian + loss.decay * weights
+        identity = torch.eye(len(weights)).to(weights)
+
+        def step(damping: float) -> Tensor:
+            factor, failed = torch.linalg.cholesky_ex(normal + (loss.decay + damping**2) * identity)
+            return 0 * weights if failed else -torch.cholesky_solve(gradient[:, None], factor)[:, 0]
+
+        return step
+
+    best, history = levenberg_marquardt(loss_at, linearise, initial, settings.iterations or DAMPED_STEPS, 1.0)
+    return Outcome(network, loss_at(best), history)

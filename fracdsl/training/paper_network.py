@@ -1,0 +1,96 @@
+"""The Alzheimer paper's architecture: one tanh network from the time to all unknowns and controls."""
+
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fracdsl.training.outcome import Network, Residual, Settings
+
+WIDTH, DEPTH = 16, 2
+
+
+class TanhNetwork(Network):
+    """Its columns are the unknowns, in units of their `scales`, then the controls, each kept within its `bounds`."""
+
+    low: Tensor
+    size: Tensor
+    bounded: Tensor
+
+    def __init__(
+        self,
+        interval: Sequence[float],
+        scales: Sequence[float],
+        bounds: Sequence[Sequence[float]],
+        width: int,
+        depth: int,
+    ) -> None:
+        super().__init__()
+        self.interval, self.scales, self.bounds, self.width, self.depth = interval, scales, bounds, width, depth
+        sizes = [1, *[width] * depth, len(scales) + len(bounds)]
+        self.layers = torch.nn.ModuleList(torch.nn.Linear(*pair, dtype=torch.float64) for pair in pairwise(sizes))
+        ranges = torch.tensor([*((0, scale) for scale in scales), *bounds], dtype=torch.float64)
+        self.register_buffer("low", ranges[:, 0].clone())
+        self.register_buffer("size", ranges[:, 1] - ranges[:, 0])
+        self.register_buffer("bounded", torch.arange(len(ranges)) >= len(scales))
+
+    @staticmethod
+    def of(residual: Residual, settings: Settings, scales: Tensor, controls: Collection[str] = ()) -> "TanhNetwork":
+        """A new network on the module's device. A seed gives the same hidden layers whatever the columns are.
+
+        If it is to find some `controls`, it has a column for each of the model's, and the others stay at their values.
+        """
+        bounds = []
+        if controls:
+            ranges = zip(
+                residual.controls, residual.control_bounds().tolist(), residual.held_controls().tolist(), strict=True
+            )
+            bounds = [pair if name in controls else [held, held] for name, pair, held in ranges]
+        with torch.random.fork_rng([]), torch.no_grad():
+            torch.manual_seed(settings.seed)
+            network = TanhNetwork(
+                residual.interval, scales.tolist(), bounds, settings.width or WIDTH, settings.depth or DEPTH
+            )
+            # The first units bend at times that crowd towards the start, where fractional solutions are steepest.
+            torch.manual_seed(settings.seed + 1)
+            first, shares = network.layers[0], (torch.arange(network.width) + torch.rand(network.width)) / network.width
+            slopes = 6 / (shares + 0.1) * torch.randn(network.width).sign()
+            first.weight[:, 0], first.bias[:] = slopes, -slopes * shares**2
+            # It begins near the start values, where the equations are sure to be defined.
+            network.layers[-1].weight *= 0.1
+            network.layers[-1].bias[: len(scales)] = (residual.start() / scales).nan_to_num(0).clamp(-1, 1)
+        return network.to(residual.scales)
+
+    def shape(self) -> dict[str, Any]:
+        return {
+            "interval": list(self.interval),
+            "scales": list(self.scales),
+            "bounds": [list(pair) for pair in self.bounds],
+            "width": self.width,
+            "depth": self.depth,
+        }
+
+    def _activations(self, points: Tensor) -> list[Tensor]:
+        """The input of each layer, and last the raw output."""
+        start, end = self.interval
+        found = [(points - start) / (end - start)]
+        for count, layer in enumerate(self.layers):
+            found.append(layer(found[-1]).tanh() if count < self.depth else layer(found[-1]))
+        return found
+
+    def forward(self, points: Tensor) -> Tensor:
+        raw = self._activations(points)[-1]
+        return self.low + self.size * (torch.where(self.bounded, raw.sigmoid(), raw) if self.bounds else raw)
+
+    @torch.no_grad()
+    def jacobian(self, points: Tensor) -> Tensor:
+        """Each column's slope in each weight, (m, columns, weights), in the order of `parameters()`."""
+        *inputs, raw = self._activations(points)
+        slopes = torch.diag_embed(self.size * torch.where(self.bounded, raw.sigmoid() * (-raw).sigmoid(), 1))
+        parts = list[Tensor]()
+        for layer, below in zip(self.layers[::-1], inputs[::-1], strict=True):
+            parts = [(slopes[..., None] * below[:, None, None]).flatten(2), slopes, *parts]
+            slopes = slopes @ layer.weight * (1 - below**2)[:, None]
+        return torch.cat(parts, 2)
