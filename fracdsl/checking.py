@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fracdsl.diagnostics import Diagnostic, counted
-from fracdsl.display.document import Block, Equations, Math, Paragraph, Section, Table, Words, digits
+from fracdsl.display.document import Block, Equations, Math, Paragraph, Section, Table, Words, digits, listed
 from fracdsl.language.printing import formula
 from fracdsl.lowering import lower
 from fracdsl.model import Input, Model
@@ -40,15 +40,15 @@ class Checked(Result):
 
     def model_blocks(self) -> list[Block]:
         spec, (start, end) = self.model.spec, self.model.interval
-        span = f" in [{digits(start)}, {digits(end)}]" if end is not None else f" from {digits(start)} on"
-        summary = (f"{counted(len(spec.states), 'state')}, for ", Math(spec.variable.name), f"{span}.")
+        span = (" from ", start, " on") if end is None else (" in ", _range((start, end)))
+        summary = (f"{counted(len(spec.states), 'state')}, for ", Math(spec.variable.name), span, ".")
         blocks: list[Block] = [Paragraph(summary), *_equations([equation.source for equation in spec.equations])]
         if defined := [*spec.functions.values(), *(found.source for found in spec.definitions.values())]:
             blocks += [Paragraph("where"), *_equations(defined)]
         if spec.conditions:
-            blocks.append(Paragraph(("Conditions: ", *_listed(self._conditions()))))
+            blocks.append(Paragraph(("Conditions: ", listed(map(Math, self._conditions()), _MOST_LINES))))
         if spec.infected:
-            blocks.append(Paragraph(("Infected: ", *_listed(list(spec.infected)))))
+            blocks.append(Paragraph(("Infected: ", listed(map(Math, spec.infected), _MOST_LINES))))
         if spec.objective:
             goal, cost = spec.objective.source[:8], spec.objective.source[8:].strip()
             blocks.append(Paragraph((f"Objective: {goal} ", Math(cost))))
@@ -90,10 +90,5 @@ def _equations(sources: list[str]) -> list[Block]:
     return [Equations([Math(source) for source in sources[:_MOST_LINES]]), *rest]
 
 
-def _listed(sources: list[str]) -> list[str | Math]:
-    words = [word for source in sources[:_MOST_LINES] for word in (Math(source), ", ")]
-    return [*words, f"and {len(sources) - _MOST_LINES:,} more"] if len(sources) > _MOST_LINES else words[:-1]
-
-
-def _range(bounds: tuple[float, float] | None) -> str:
-    return f"[{digits(bounds[0])}, {digits(bounds[1])}]" if bounds else ""
+def _range(bounds: tuple[float, float] | None) -> Words:
+    return ("[", bounds[0], ", ", bounds[1], "]") if bounds else ""

@@ -57,7 +57,7 @@ def run(arguments: list[str]) -> int:
     """Run one command line, and return its exit status: 0 done, 1 failed or not to be trusted, 2 bad input."""
     faults: tuple[Diagnostic, ...]
     try:
-        return fracdsl.main(arguments, "fracdsl", standalone_mode=False) or 0
+        return fracdsl.main(arguments, "fracdsl", standalone_mode=False, obj=arguments) or 0
     except FracdslError as fault:
         status, faults = (2 if isinstance(fault, ModelError) else 1), fault.diagnostics
     except click.UsageError as fault:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Literal
@@ -30,7 +30,7 @@ class Code:
 
 
 Inline = str | Math | Code | float | int | None  # a float is shown to six digits; None or NaN as a dash
-Words = Inline | tuple[Inline, ...]
+Words = Inline | tuple["Words", ...]
 Tone = Literal["good", "bad", "open", "plain"]
 
 
@@ -47,6 +47,11 @@ class Verdict:
     finding: Words
     tone: Tone = "plain"
     reason: Words = ""
+
+    @property
+    def sequel(self) -> Words:
+        """What follows the finding: the reason, as a sentence."""
+        return (". ", self.reason, "" if plain(self.reason).endswith(".") else ".") if self.reason else ""
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,15 @@ def inlines(words: Words) -> Iterator[Inline]:
             yield from inlines(part)
     else:
         yield words
+
+
+def listed(items: Iterable[Words], most: int = 12) -> tuple[Inline, ...]:
+    """'a, b and c' for formulas and numbers, cut short where there are too many to read."""
+    words = list(items)
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most:,} more"]
+    links = ["", *[", "] * (len(words) - 2), " and "]
+    return tuple(part for link, item in zip(links, words, strict=False) for part in (link, *inlines(item)))[1:]
 
 
 def printable(text: str) -> str:

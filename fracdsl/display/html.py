@@ -11,10 +11,11 @@ from fracdsl.display.document import Block, Code, Math, Section, Verdict, Words,
 from fracdsl.display.figures import figure_bytes
 from fracdsl.display.notation import MATHML
 from fracdsl.display.shells import filled
-from fracdsl.display.typeset import Piece, typeset, typeset_matrix
+from fracdsl.display.typeset import Piece, joined, typeset, typeset_matrix
 
 # In characters. Browsers do not break formulas, so a long one is laid out for each kind of screen.
-_WIDE, _NARROW = 76, 34
+_WIDE, _NARROW = 72, 32
+_SHORT = 24  # a formula in a sentence that is never broken
 
 
 def page(title: str, sections: Sequence[Section]) -> str:
@@ -38,7 +39,8 @@ def _words(words: Words) -> str:
 def _inline(part: document.Inline) -> str:
     shown = document.as_math(part)
     if isinstance(shown, Math) and (pieces := typeset(shown.source, MATHML, _NARROW - 6, inline=True)):
-        return "<wbr>".join(f"<math>{piece.markup}</math>" for piece in pieces)
+        whole = joined(pieces)
+        return "<wbr>".join(f"<math>{piece.markup}</math>" for piece in (pieces if whole.width > _SHORT else [whole]))
     text = _text(document.plain(part))
     return f"<code>{text}</code>" if isinstance(shown, Code | Math) else text
 
@@ -55,8 +57,8 @@ def _block(block: Block) -> str:
     match block:
         case document.Paragraph(words):
             return f"<p>{_words(words)}</p>"
-        case Verdict(subject, finding, tone, reason):
-            because = f". {_words(reason)}" if reason else ""
+        case Verdict(subject, finding, tone):
+            because = _words(block.sequel)
             return f"<dt>{_words(subject)}</dt><dd><strong class={tone}>{_words(finding)}</strong>{because}</dd>"
         case document.Equations(lines):
             return f"<div class=equations>{''.join(map(_equation, lines))}</div>"

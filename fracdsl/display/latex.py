@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from fracdsl.display import document
@@ -14,6 +14,7 @@ from fracdsl.display.typeset import Piece, joined, typeset, typeset_matrix
 
 WIDTH = 84  # of a line, in the characters of `Piece.width`
 _TABLE_WIDTH = 92
+_UNBROKEN_ROWS = 20
 _ESCAPES = {sign: f"\\{sign}" for sign in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -26,7 +27,7 @@ _RAGGED = r">{\raggedright\arraybackslash}"
 
 
 def page(title: str, sections: Sequence[Section], gallery: Gallery) -> str:
-    bodies = [(_text(section.title), "\n\n".join(_blocks(section.blocks, gallery))) for section in sections]
+    bodies = [(_text(section.title), _joined(_blocks(section.blocks, gallery))) for section in sections]
     return filled("paper.tex", title=_text(title), sections=bodies)
 
 
@@ -91,6 +92,11 @@ def _inline(part: document.Inline) -> str:
     return (_code if isinstance(shown, Code | Math) else _text)(document.plain(part))
 
 
+def _joined(blocks: Iterable[str]) -> str:
+    """A display belongs to the paragraph before it: after an empty line TeX would set an empty one."""
+    return "\n\n".join(blocks).replace("\n\n\\begin{align*}", "\n\\begin{align*}")
+
+
 def _blocks(blocks: Sequence[Block], gallery: Gallery) -> Iterator[str]:
     for is_verdict, group in groupby(blocks, lambda block: isinstance(block, Verdict)):
         parts = [_block(block, gallery) for block in group]
@@ -104,8 +110,8 @@ def _block(block: Block, gallery: Gallery) -> str:
     match block:
         case document.Paragraph(words):
             return _words(words)
-        case Verdict(subject, finding, _, reason):
-            return rf"{_words(subject)} & \textbf{{{_words(finding)}}}{f'. {_words(reason)}' * bool(reason)} \\[3pt]"
+        case Verdict(subject, finding):
+            return rf"{_words(subject)} & \textbf{{{_words(finding)}}}{_words(block.sequel)} \\ \addlinespace[3pt]"
         case document.Equations(lines):
             plain = (Piece(rf"\text{{{_code(line.source)}}}", 0) for line in lines)
             return _display(
@@ -122,7 +128,12 @@ def _block(block: Block, gallery: Gallery) -> str:
             path = gallery.add(draw(), "pdf")
             image = rf"\includegraphics[width=\linewidth,height=0.8\textheight,keepaspectratio]{{{path}}}"
             return "\n".join(
-                [r"\begin{minipage}{\linewidth}", image + r"\par", rf"\small {_words(caption)}", r"\end{minipage}"]
+                [
+                    r"\begin{minipage}{\linewidth}\medskip",
+                    image + r"\par",
+                    rf"\small {_words(caption)}",
+                    r"\end{minipage}",
+                ]
             )
 
 
@@ -137,6 +148,7 @@ def _table(table: document.Table) -> str:
     wrapped = rf"{_RAGGED}p{{{spare / max(sum(long), 1) / _TABLE_WIDTH:.2f}\linewidth}}"
     kinds = zip(long, table.numeric_columns(), strict=True)
     columns = "".join(wrapped if wraps else "r" if numeric else "l" for wraps, numeric in kinds)
-    header, *rows = (" & ".join(map(_words, row)) + r" \\" for row in (table.header, *table.rows))
+    end = r" \\*" if len(table.rows) <= _UNBROKEN_ROWS else r" \\"
+    header, *rows = (" & ".join(map(_words, row)) + end for row in (table.header, *table.rows))
     top = [rf"\begin{{longtable}}{{{columns}}}", r"\toprule\relax", header, r"\midrule", r"\endhead"]
     return "\n".join([*top, *rows, r"\bottomrule", r"\end{longtable}"])

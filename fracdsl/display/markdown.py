@@ -45,8 +45,8 @@ def _block(block: Block, gallery: Gallery) -> str:
     match block:
         case document.Paragraph(words):
             return _words(words)
-        case Verdict(subject, finding, _, reason):
-            return f"- {_words(subject)}: **{_words(finding)}**" + f". {_words(reason)}" * bool(reason)
+        case Verdict(subject, finding):
+            return f"- {_words(subject)}: **{_words(finding)}**{_words(block.sequel)}"
         case document.Equations(lines):
             laid_out = [typeset(line.source, FIGURE, WIDTH - 16) for line in lines]
             return "\n\n".join(map(_inline, lines)) if None in laid_out else _display(list(filter(None, laid_out)))

@@ -119,8 +119,8 @@ def _verdicts(verdicts: Sequence[Block]) -> RenderableType:
     grid.add_column(overflow="fold")
     for verdict in verdicts:
         assert isinstance(verdict, Verdict)
-        finding, reason = _text(verdict.finding, _TONES[verdict.tone]), _text(verdict.reason)
-        grid.add_row(_text(verdict.subject), Text.assemble(finding, ". " if reason else "", reason))
+        finding = _text(verdict.finding, _TONES[verdict.tone])
+        grid.add_row(_text(verdict.subject), Text.assemble(finding, _text(verdict.sequel)))
     return grid
 
 

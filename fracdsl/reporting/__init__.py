@@ -1,0 +1,91 @@
+"""`report`: all that the other commands say of a model, as one document for a co-author or a paper."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from fracdsl import __version__
+from fracdsl.checking import check
+from fracdsl.diagnostics import Diagnostic, bad_input
+from fracdsl.display.document import Block, Code, Listing, Paragraph, Section, diagnostic_blocks
+from fracdsl.files import FileName, check_target
+from fracdsl.model import Model
+from fracdsl.reporting.chapters import Chapter, chapter_of, chapters
+from fracdsl.reporting.writing import renderer, write_document
+from fracdsl.result import Result
+from fracdsl.studies.data import Data, DataOptions
+from fracdsl.studies.fit import fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report(Result):
+    model: Model
+    diagnostics: tuple[Diagnostic, ...]
+    title: str
+    document: Sequence[Section]
+    file: str | None
+
+    def payload(self) -> dict[str, Any]:
+        return {"file": self.file, "sections": [section.title for section in self.document]}
+
+    def sections(self) -> list[Section]:
+        """The whole document or, once that is in a file, its summary."""
+        if self.file is None:
+            return list(self.document)
+        return [self.document[0], Section("", [Paragraph(("Wrote ", Code(self.file)))])]
+
+    def __repr__(self) -> str:
+        return f"<Report on {self.model.name}>"
+
+
+def report(
+    model: Model,
+    *,
+    output: FileName | None = None,
+    data: "Data | None" = None,
+    learn: Sequence[str] | str | None = None,
+    loss: str = "absolute",
+    train: bool = False,
+    until: float | None = None,
+    seed: int = 0,
+    command: str = "fracdsl.report(model)",
+    **reading: Unpack[DataOptions],
+) -> Report:
+    """Write the report to `output`, a .html, .tex or .md file. With `data`, it is on the fitted model.
+
+    `command` is recorded in it as what made it.
+    """
+    model = model.until(until)
+    check(model)
+    sources = [source for source in (model.spec.file, data) if isinstance(source, str | os.PathLike)]
+    if output is not None:
+        renderer(output)
+        check_target(output, sources)
+    found: list[Chapter] = []
+    if data is not None:
+        fitted = fit(model, data, learn=learn, loss=loss, seed=seed, **reading)
+        model, found = fitted.model, [chapter_of(fitted)]
+    elif learn or reading or loss != "absolute":
+        raise bad_input("bad-option", "the options of a fit need data", "name the file with --data")
+    found += chapters(model, train, seed)
+
+    checked = check(model)
+    notes = tuple(dict.fromkeys((*checked.all_diagnostics(), *(note for one in found for note in one.diagnostics))))
+    summary: list[Block] = [verdict for one in found for verdict in one.summary]
+    origin = [
+        Paragraph((f"Made by fracdsl {__version__} with ", Code(command), " from this model:")),
+        Listing(str(model)),
+    ]
+    sections = [
+        Section("Summary", summary),
+        Section("Model", checked.model_blocks()),
+        *checked.input_sections(),
+        *(section for one in found for section in one.sections),
+        Section("Warnings", diagnostic_blocks(notes)),
+        Section("Source", origin),
+    ]
+    title, document = model.spec.title or model.name, [section for section in sections if section.blocks]
+    if output is not None:
+        write_document(output, title, document, sources)
+    return Report(model, notes, title, document, None if output is None else os.fspath(output))

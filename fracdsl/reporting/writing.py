@@ -1,0 +1,43 @@
+"""A document as files: one for HTML, and for LaTeX and Markdown also a folder of figures."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from fracdsl.diagnostics import bad_input
+from fracdsl.display import html, latex, markdown
+from fracdsl.display.document import Section
+from fracdsl.display.figures import Gallery
+from fracdsl.files import FileName, check_target, write_whole
+
+Renderer = Callable[[str, Sequence[Section], Gallery], str]
+
+_RENDERERS: dict[str, Renderer] = {
+    ".html": lambda title, sections, gallery: html.page(title, sections),
+    ".tex": latex.page,
+    ".md": markdown.page,
+}
+
+
+def renderer(path: FileName) -> Renderer:
+    found = _RENDERERS.get(Path(path).suffix.lower())
+    if found is None:
+        raise bad_input("bad-output", f"cannot tell a report's format from '{path}'", "end it in .html, .tex or .md")
+    return found
+
+
+def write_document(path: FileName, title: str, sections: Sequence[Section], inputs: Sequence[FileName]) -> None:
+    # The folder's name goes into the document, so it has only what every format takes in a path.
+    stem = re.sub(r"[^A-Za-z0-9_-]", lambda found: f"{ord(found[0]):x}", Path(path).stem.replace(" ", "_"))
+    gallery, home = Gallery(f"{stem}_figures"), Path(path).parent
+    text = renderer(path)(title, sections, gallery)
+    if gallery.files:
+        try:
+            (home / gallery.folder).mkdir(exist_ok=True)
+        except OSError as fault:
+            raise bad_input("bad-output", f"cannot make the folder {gallery.folder}: {fault.strerror}") from None
+    for name in gallery.files:
+        check_target(home / name, inputs)
+    for name, content in gallery.files.items():
+        write_whole(home / name, content)
+    write_whole(path, text)
