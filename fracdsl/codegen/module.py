@@ -2,7 +2,6 @@
 
 import linecache
 import math
-import re
 import types
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from sympy import Expr
 
 from fracdsl import __version__
 from fracdsl.codegen.methods import Methods
-from fracdsl.codegen.python_text import INDENT, WIDTH, in_docstring, listed, quoted, tuple_of
+from fracdsl.codegen.python_text import INDENT, WIDTH, Identifiers, in_docstring, listed, quoted, tuple_of
 from fracdsl.codegen.torch_printer import python_number
 from fracdsl.expressions import names_in, nodes
 from fracdsl.functions import MittagLeffler
@@ -70,7 +69,7 @@ def generate(system: System, survey: Survey | None = None) -> Module:
     )
     if max(map(len, source.splitlines())) > WIDTH:  # the model's own lines are kept whole
         source = source.replace("\n# ruff: noqa: ", "\n# ruff: noqa: E501, ", 1)
-    return Module(re.sub(r"\W", "_", spec.name) + "_residual", source, _usage(system))
+    return Module(Identifiers([])[f"{spec.name}_residual"], source, _usage(system))
 
 
 @cache
@@ -112,7 +111,7 @@ def _inputs(system: System, methods: Methods) -> list[str]:
         value, bounds = model.values[name], list[float]()
         if found.bounds:
             bounds = [model.spec.numeric(bound)(model.nominal()) for bound in found.bounds]
-        elif found.default is None and not value < 0:
+        elif found.default is None and name in model.spec.parameters and not value < 0:
             bounds = [0, 1 if name in model.spec.order_parameters and not value > 1 else math.inf]
         values.append((f"{quoted(name)}: {'None' if math.isnan(value) else python_number(value)}", ""))
         if bounds:

@@ -99,7 +99,7 @@ class TorchPrinter(Printer):
             return self.number(sympy.Float(expr.evalf(17)))
         if isinstance(expr, _CHAINS) and len(expr.args) > _MOST_OPERANDS:
             size = max(_MOST_OPERANDS, math.ceil(len(expr.args) / _MOST_OPERANDS))
-            parts = [expr.func(*expr.args[k : k + size]) for k in range(0, len(expr.args), size)]
+            parts = [expr.func(*expr.args[k : k + size], evaluate=False) for k in range(0, len(expr.args), size)]
             sign = {sympy.Add: " + ", sympy.Mul: " * ", functions.And: " & ", functions.Or: " | "}[expr.func]
             return Text(sign.join(self.print(part).within(Binding.ATOM) for part in parts), Binding.OR)
         return super().print(expr)

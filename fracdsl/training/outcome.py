@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fracdsl.diagnostics import Diagnostic
+
 # An instance of a generated module's `Residual`, on the device to train on. It is all that a method knows of the model.
 Residual = Any
 Trial = Callable[[Tensor], Tensor]
@@ -67,6 +69,7 @@ class Outcome:
     loss: float
     history: Sequence[float]  # the loss at each step
     extras: Mapping[str, Any] = field(default_factory=dict)  # further keys of the JSON
+    diagnostics: tuple[Diagnostic, ...] = ()
 
 
 Method = Callable[[Residual, Settings, Sequence[Observed]], Outcome]

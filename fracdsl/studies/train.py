@@ -1,0 +1,207 @@
+"""`train`: run one of the training methods on the generated module, then check its network against the solver."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Unpack
+
+import numpy as np
+import torch
+
+from fracdsl import compiler, files
+from fracdsl.codegen.module import generate
+from fracdsl.diagnostics import ComputationError, ModelError, bad_input, failure, listing, warning
+from fracdsl.expressions import names_in
+from fracdsl.lowering import lower
+from fracdsl.model import Model
+from fracdsl.options import choice, report_points
+from fracdsl.solver.jumps import jump_times
+from fracdsl.studies.data import Data, DataOptions, Observations, read_observations
+from fracdsl.studies.fit.losses import check_data
+from fracdsl.studies.fit.sizes import likely_sizes
+from fracdsl.studies.runs import chosen_inputs
+from fracdsl.studies.train_check import checked, control_columns, outputs_at
+from fracdsl.studies.train_options import METHODS, Row, checked_device, checked_settings, one_thread
+from fracdsl.studies.train_result import Training
+from fracdsl.training.outcome import Observed, Outcome, Residual, Settings
+
+_ACROSS = 0.02  # how far beyond a whole order the search goes on, where it has ended on one
+
+
+def train(
+    model: Model,
+    *,
+    method: str = "pinn",
+    recipe: str = "auto",
+    data: "Data | None" = None,
+    learn: Sequence[str] | str | None = None,
+    loss: str | None = None,
+    tolerance: float | None = None,
+    iterations: int | None = None,
+    width: int | None = None,
+    depth: int | None = None,
+    lr: float | None = None,
+    physics_weight: float | None = None,
+    weight_decay: float | None = None,
+    degree: int | None = None,
+    samples: int | None = None,
+    device: str | torch.device = "cpu",
+    save: files.FileName | None = None,
+    until: float | None = None,
+    at: Sequence[float] | None = None,
+    points: int | None = None,
+    seed: int = 0,
+    **reading: Unpack[DataOptions],
+) -> Training:
+    """Train a network on the model's equations. With `data`, also learn those in `learn`, or else those set to `?`."""
+    row = METHODS[choice("method", method, ("pinn", "series", "data")), choice("recipe", recipe, ("auto", "paper"))]
+    given = {"tolerance": tolerance, "iterations": iterations, "width": width, "depth": depth, "lr": lr, "loss": loss}
+    given |= {"physics_weight": physics_weight, "weight_decay": weight_decay, "degree": degree, "samples": samples}
+    settings, notes = checked_settings(row, seed, given)
+    place = checked_device(device)
+    if save is not None:
+        files.check_target(save, [model.spec.file, *([data] if isinstance(data, str | os.PathLike) else [])])
+    model, names, observations = _task(model.until(until), row, data, learn, reading)
+    if observations:
+        check_data(loss or "absolute", observations.series)
+        notes += observations.diagnostics
+    first = _first_guess(model, names, observations, row)
+    report = report_points(lower(first).require(conditions=False), at, points)
+    with one_thread():
+        job = Job(row, settings, names, observations, place)
+        run = _across_whole_orders(job, job.run(first))
+        trained = model.set(run.parameters)
+        values = outputs_at(run.residual, run.outcome.network, report)
+        check = checked(
+            trained, run.residual, run.outcome.network, settings.tolerance if row.precise else None, row.physics
+        )
+    for name, expr in model.spec.outputs.items():  # a network of data alone has no use for values, nor a guess at them
+        values[name] = np.full(len(report), math.nan) if names_in([expr]) & {*trained.unset} else values[name]
+    if observations and not row.physics and (unseen := _unseen(model, observations)):
+        values |= {name: np.full(len(report), math.nan) for name in unseen}
+        message = f"the data do not give {listing(unseen)}, and this network has nothing else to learn from"
+        notes += (warning("not-observed", message, "--method pinn infers what is hidden from the equations"),)
+    diagnostics = (*notes, *run.outcome.diagnostics, *check.diagnostics)
+    result = Training(
+        trained, diagnostics, row, run.outcome, run.residual, run.parameters, observations, check, report, values
+    )
+    if save is not None:
+        result.save(save)
+    return result
+
+
+def _task(
+    model: Model, row: Row, data: "Data | None", learn: Sequence[str] | str | None, reading: DataOptions
+) -> tuple[Model, tuple[str, ...], Observations | None]:
+    """The model with its interval stretched over the data, the names to learn, and the data."""
+    if unknown := reading.keys() - DataOptions.__annotations__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if data is None:
+        stray = [name for name, value in {"learn": learn, **reading}.items() if value is not None]
+        if stray or not row.physics:
+            asking = f"--{stray[0].replace('_', '-')}" if stray else "--method data"
+            raise bad_input("bad-option", f"{asking} needs measurements", "give them with --data FILE")
+        return model, (), None
+    if row.physics and not row.learns:
+        raise bad_input("bad-option", f"{row.title} takes no data", "leave out --data, or use --method pinn")
+    if learn and not row.learns:
+        raise bad_input(
+            "bad-option", f"{row.title} has no equations, and so no parameters to learn", "use --method pinn"
+        )
+    model, names = chosen_inputs(model, () if not row.learns else model.unset if learn is None else learn)
+    observations = read_observations(data, model, **reading)
+    if row.precise and not names and not lower(model).lacking:
+        hint = f"set a value to ? in the model, or name some with --learn: {listing(model.values) or 'it has none'}"
+        raise bad_input("nothing-to-learn", "the equations leave the data nothing to decide", hint)
+    if observations.count < len(names):
+        raise bad_input("no-data", f"the data are too few to determine {listing(names)}", "add data, or learn less")
+    return observations.model, names, observations
+
+
+def _unseen(model: Model, observations: Observations) -> list[str]:
+    """The outputs that were not measured, and do not follow from states that were."""
+    seen = {one.output for one in observations.series}
+    hidden = {*model.states} - seen
+    return [name for name, expr in model.spec.outputs.items() if name not in seen and hidden & names_in([expr])]
+
+
+def _first_guess(model: Model, names: Sequence[str], observations: Observations | None, row: Row) -> Model:
+    """Each `?` in the middle of a narrow range, or else at the size that balances the equations."""
+    unset = [name for name in model.unset if name in names or not row.physics]
+    guessed = model.set({name: model.nominal()[name] for name in unset})
+    if not (observations and unset and not guessed.unset):
+        return guessed
+    ranges = {name: guessed.bounds(name) or (0, math.inf) for name in unset if name not in model.spec.order_parameters}
+    wide = [name for name, (low, high) in ranges.items() if not 0 < high < 10 * low]
+    sizes = likely_sizes(guessed, wide, observations.series) if wide else {}
+    return guessed.set({name: size for name, size in sizes.items() if ranges[name][0] < size < ranges[name][1]})
+
+
+class Run(NamedTuple):
+    model: Model  # at the first guess
+    residual: Residual
+    outcome: Outcome
+    parameters: Mapping[str, float]
+
+
+class Job(NamedTuple):
+    row: Row
+    settings: Settings
+    names: tuple[str, ...]
+    observations: Observations | None
+    device: torch.device
+
+    def run(self, model: Model) -> Run:
+        system = lower(model)
+        jump_times(system)  # too many are refused here, at once
+        # The default recipe finds its own windows and sizes, so nothing of the solver's reaches it.
+        module = generate(system) if self.row.precise else compiler.compile(model).module
+        try:
+            residual = module.Residual(learn=self.names).to(self.device)
+        except ValueError as fault:
+            raise bad_input("bad-option", str(fault)) from None
+        data = [
+            Observed(
+                one.output,
+                *(x if x is None else residual.scales.new_tensor(x) for x in (one.times, one.values, one.since)),
+            )
+            for one in (self.observations.series if self.observations else ())
+        ]
+        outcome = self.row.method(residual, self.settings, data)
+        varying = control_columns(residual, outcome.network)
+        learned = {name: residual.values()[name] for name in self.names if name not in varying}
+        if lost := [name for name, value in learned.items() if not math.isfinite(value)]:
+            raise failure("training-failed", f"training has diverged, and lost {listing(lost)}", "lower --lr")
+        return Run(model, residual, outcome, learned)
+
+
+def _across_whole_orders(job: Job, best: Run) -> Run:
+    """A module has one set of unknowns. Where an order has ended at their edge, go on with the module beyond it."""
+    seen = {lower(best.model).form}
+    while job.row.precise:
+        beyond = next((model for model in _neighbours(best) if lower(model).form not in seen), None)
+        if beyond is None:
+            break
+        seen.add(lower(beyond).form)
+        try:
+            best = min(best, job.run(beyond), key=lambda run: run.outcome.loss)
+        except ComputationError:
+            continue
+    return best
+
+
+def _neighbours(run: Run) -> Iterator[Model]:
+    """The learned model with one order just over an edge, where its range and the conditions allow that."""
+    model = run.model.set(run.parameters)
+    for name in (name for name in model.spec.order_parameters if name in run.parameters):
+        low, high = model.bounds(name) or (0, 0)
+        for side in (1, -1):
+            near, far = (model.set({name: model.values[name] + side * step}) for step in (1e-4, _ACROSS))
+            try:
+                crosses = (
+                    lower(near).form is not lower(run.model).form and lower(far).lacking <= lower(run.model).lacking
+                )
+            except ModelError:
+                continue
+            if crosses and low < far.values[name] < high:
+                yield far

@@ -1,0 +1,101 @@
+"""How far a trained network is from the truth. A small loss proves nothing, so the solver is asked."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.interpolate import CubicSpline
+
+from fracdsl.compiler import sizes
+from fracdsl.diagnostics import ComputationError, Diagnostic, error, warning
+from fracdsl.display.document import digits
+from fracdsl.lowering import lower
+from fracdsl.model import Model
+from fracdsl.solver import solve
+from fracdsl.training.outcome import Network, Residual
+from fracdsl.training.paper_network import TanhNetwork
+
+TRUSTED_ERROR = 0.01
+_BATCH = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """A network beside the solver. Without a solution to compare with, `truth` is None and the errors are NaN."""
+
+    times: np.ndarray
+    found: np.ndarray  # (times, states)
+    truth: np.ndarray | None
+    distances: np.ndarray  # (times, states), over each state's size
+    error: Mapping[str, float]
+    trusted: bool | None
+    diagnostics: tuple[Diagnostic, ...]
+
+
+def control_columns(residual: Residual, network: Network) -> dict[str, int]:
+    """Where the network gives the controls, if it has found them as functions of time."""
+    found = isinstance(network, TanhNetwork) and network.bounds
+    return {name: k for k, name in enumerate(residual.controls, len(residual.unknowns))} if found else {}
+
+
+@torch.no_grad()
+def outputs_at(residual: Residual, network: Network, times: np.ndarray) -> dict[str, np.ndarray]:
+    columns, batches = control_columns(residual, network), []
+    for t in residual.scales.new_tensor(times)[:, None].split(_BATCH):
+        y = network(t)
+        batches.append(residual.outputs(t, y) | {name: y[:, column] for name, column in columns.items()})
+    return {name: torch.cat([batch[name] for batch in batches]).cpu().numpy() for name in batches[0]}
+
+
+def checked(model: Model, residual: Residual, network: Network, tolerance: float | None, judged: bool) -> Check:
+    """`tolerance` is what the method has promised, if anything. A network that has seen no equation is not judged."""
+    system, times = lower(model), np.linspace(*residual.interval, 1001)
+    truth, notes, trusted = None, list[Diagnostic](), None
+    if system.lacking and judged:
+        message = "conditions are missing, so the solution is not unique, and the network cannot be checked"
+        notes.append(warning("not-unique", message, "a small loss means only that it is near one of the solutions"))
+    elif not (system.lacking or model.unset):
+        try:
+            rtol, knots = max(min(1e-10, (tolerance or 1) / 1000), 1e-12), times[::2]
+            controls = control_columns(residual, network)
+            schedule = {name: CubicSpline(knots, outputs_at(residual, network, knots)[name]) for name in controls}
+            solution = solve(model, rtol=rtol, schedule=schedule or None)
+            # The solver's steps crowd where the solution is quick, which even points would miss.
+            edges = solution.edges
+            times = np.union1d(times, np.interp(np.arange(0, len(edges) - 1, 0.25), np.arange(len(edges)), edges))
+            truth = solution(times)
+        except ComputationError as fault:
+            message = f"the network cannot be checked, since the solver fails: {fault.diagnostics[0].message}"
+            notes.append((error if judged else warning)("not-checked", message))
+            trusted = False if judged else None
+    outputs = outputs_at(residual, network, times)
+    found = np.stack([outputs[state] for state in model.states], axis=1)
+    distances = (
+        np.full_like(found, math.nan) if truth is None else np.abs(found - truth) / sizes(solution)[: found.shape[1]]
+    )
+    if truth is not None and judged:
+        trusted = bool(distances.max() < TRUSTED_ERROR)
+        notes += _findings(model, times, np.nan_to_num(distances, nan=math.inf, posinf=math.inf), tolerance)
+    elif not np.isfinite(found).all():
+        notes.append(error("not-trusted", "training has diverged: the network's values are no numbers", "lower --lr"))
+    errors = dict(zip(model.states, distances.max(axis=0).tolist(), strict=True))
+    return Check(times, found, truth, distances, errors, trusted, tuple(notes))
+
+
+def _findings(model: Model, times: np.ndarray, distances: np.ndarray, tolerance: float | None) -> list[Diagnostic]:
+    row, column = np.unravel_index(distances.argmax(), distances.shape)
+    worst = float(distances[row, column])
+    how = f"is off by {digits(worst, 2)} of its size" if worst < math.inf else "is no number"
+    where = f"{model.states[column]} {how} at {model.spec.variable} = {digits(times[row])}"
+    cause = "the model may magnify small errors, as a chaotic one does: lower --tolerance, or shorten the interval"
+    if worst >= TRUSTED_ERROR:
+        if tolerance is None:
+            cause = "train for longer, or use the default recipe"
+        elif lower(model).boundary:
+            cause = "the boundary value problem may have several solutions, and the solver has found another"
+        return [error("not-trusted", f"the network cannot be trusted: {where}", cause)]
+    if tolerance is not None and worst > 30 * tolerance:
+        return [warning("tolerance-missed", f"the network misses its tolerance: {where}", cause)]
+    return []

@@ -1,0 +1,149 @@
+"""What `train` returns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fracdsl.diagnostics import Diagnostic, counted
+from fracdsl.display.document import (
+    Block,
+    Code,
+    Equations,
+    Math,
+    Paragraph,
+    Picture,
+    Section,
+    Table,
+    Verdict,
+    digits,
+    sampled_table,
+)
+from fracdsl.files import FileName
+from fracdsl.model import Model
+from fracdsl.result import Result
+from fracdsl.studies.data import Observations
+from fracdsl.studies.train_check import TRUSTED_ERROR, Check
+from fracdsl.studies.train_figure import training_figure
+from fracdsl.studies.train_options import Row
+from fracdsl.training.outcome import Network, Outcome, Residual
+from fracdsl.training.pieces import WindowedNetwork
+from fracdsl.training.storage import save_network
+
+MOST_COLUMNS = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Training(Result):
+    model: Model  # at the learned values
+    diagnostics: tuple[Diagnostic, ...]
+    row: Row
+    outcome: Outcome
+    residual: Residual
+    parameters: Mapping[str, float]  # those that were learned
+    observations: Observations | None
+    check: Check
+    points: np.ndarray
+    values: Mapping[str, np.ndarray]
+
+    @property
+    def network(self) -> Network:
+        """Points (m, 1) to (m, unknowns)."""
+        return self.outcome.network
+
+    @property
+    def loss(self) -> float:
+        return self.outcome.loss
+
+    @property
+    def history(self) -> Sequence[float]:
+        return self.outcome.history
+
+    @property
+    def error(self) -> Mapping[str, float]:
+        """Each state's largest distance from the solver's solution, over its size. NaN where there is none."""
+        return self.check.error
+
+    @property
+    def trusted(self) -> bool | None:
+        return self.check.trusted
+
+    @property
+    def weights(self) -> int:
+        return sum(weights.numel() for weights in self.network.parameters())
+
+    def save(self, path: FileName) -> None:
+        """Write what `fracdsl.load_network` reads."""
+        save_network(self.network, path, str(self.model), self.residual.unknowns)
+
+    def payload(self) -> dict[str, Any]:
+        keys = ("points", "values", "loss", "history", "error", "trusted", "weights", "parameters")
+        return {key: getattr(self, key) for key in keys} | {"unknowns": self.residual.unknowns, **self.outcome.extras}
+
+    def columns(self) -> Mapping[str, Sequence[Any]]:
+        return {name: x.tolist() for name, x in {self.model.spec.variable.name: self.points, **self.values}.items()}
+
+    def sections(self) -> list[Section]:
+        blocks: list[Block] = [self._verdict(), self._effort()]
+        if formulas := self.outcome.extras.get("formulas"):
+            blocks.append(Equations([Math(f"{state} = {text}") for state, text in formulas.items()]))
+            mse = digits(self.outcome.extras["residual_mse"], 4)
+            blocks.append(Paragraph(f"The equations' mean square residual at the sample points is {mse}."))
+        if self.parameters:
+            rows = [[Math(name), digits(value, 8)] for name, value in self.parameters.items()]
+            blocks.append(Table(["learned", "value"], rows))
+        if self.check.truth is not None and len(self.error) > 1:
+            worst = sorted(self.error, key=lambda state: -self.error[state])[:MOST_COLUMNS]
+            shown = [state for state in self.error if state in worst]
+            blocks.append(Table(["", *map(Math, shown)], [["error", *(digits(self.error[x], 2) for x in shown)]]))
+        names = [self.model.spec.variable.name, *self.values][: MOST_COLUMNS + 1]
+        table = [self.points.tolist(), *(self.values[name].tolist() for name in names[1:])]
+        blocks.append(sampled_table(list(map(Math, names)), table))
+        if hidden := len(self.values) - len(names) + 1:
+            blocks.append(Paragraph((f"{counted(hidden, 'more column')}: ", Code("-o FILE.csv"), " writes all.")))
+        blocks.append(
+            Picture(partial(training_figure, self), "The network, its distance from the solver, and the loss.")
+        )
+        data = [Section("Data", self.observations.blocks)] if self.observations else []
+        return [Section(f"Network for {self.model.name}", blocks), *data]
+
+    def _verdict(self) -> Verdict:
+        if self.check.truth is None:
+            return Verdict(
+                "Network",
+                "not checked",
+                "open" if self.trusted is None else "bad",
+                "There is no solution to compare with.",
+            )
+        shown = [name for name in self.error if not np.isnan(self.values[name]).all()] or list(self.error)
+        state = max(shown, key=lambda name: math.inf if math.isnan(self.error[name]) else self.error[name])
+        at = " at the learned values" if self.parameters else ""
+        if not math.isfinite(self.error[state]):
+            return Verdict("Network", "not to be trusted", "bad", "Its values are no numbers.")
+        distance = (
+            f"Its distance from the solver's solution{at} is at most {digits(self.error[state], 2)} of a state's size"
+        )
+        if self.trusted is None:
+            return Verdict("Network", "not judged", "open", f"It has seen no equation. {distance}.")
+        if self.trusted:
+            return Verdict("Network", "trusted", "good", f"{distance}.")
+        return Verdict(
+            "Network",
+            "not to be trusted",
+            "bad",
+            f"{distance.replace('at most', 'up to')}, and the limit is {TRUSTED_ERROR:g}.",
+        )
+
+    def _effort(self) -> Verdict:
+        size = counted(self.weights, "weight")
+        if isinstance(self.network, WindowedNetwork):
+            size += f" in {counted(len(self.network.hidden), 'window')}"
+        steps = counted(len(self.history), "step")
+        loss = "a mean square misfit" if self.row.precise and self.observations else "a loss"
+        return Verdict("Training", self.row.title, "plain", f"{size}; {steps} to {loss} of {digits(self.loss, 2)}.")
+
+    def __repr__(self) -> str:
+        return f"<Training of {self.model.name} by {self.row.title}: {counted(self.weights, 'weight')}>"

@@ -1,0 +1,87 @@
+"""One window's network, y(s) = base + scale * gate * MLP(2s - 1), and its training.
+
+The equations, linearised at the network, give its error e to first order. So the Gauss-Newton loss is the mean square
+of y - target, where target = y - e, and only the network's own Jacobian is left to find.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from fracdsl.training.levenberg import damped_step
+
+_HIDDEN_STEPS = 12
+_WITHIN_REACH = 300  # how far from its goal a network may be, for moving the hidden layer to be worth a try
+
+
+@dataclass(frozen=True)
+class Perceptron:
+    hidden: Tensor  # (2, width): slopes and biases
+    output: Tensor  # (width + 1, unknowns): weights, then biases
+    base: Tensor
+    scale: Tensor
+    gated: bool  # the gate is s where the network must start at `base` exactly, and 1 elsewhere
+
+    @staticmethod
+    def fresh(base: Tensor, gated: bool, width: int, random: torch.Generator) -> "Perceptron":
+        """The constant `base`, with the hidden units' centres spread over the window."""
+        steepness, place = torch.rand(2, width, generator=random, dtype=base.dtype)
+        slopes, centres = (1 + steepness) * max(1, width / 24), 2 * (torch.arange(width) + place) / width - 1
+        hidden = torch.stack([slopes, -slopes * centres]).to(base)
+        return Perceptron(hidden, base.new_zeros(width + 1, len(base)), base, torch.ones_like(base), gated)
+
+    def features(self, s: Tensor) -> Tensor:
+        return features(s, self.hidden, s if self.gated else torch.ones_like(s))
+
+    def __call__(self, s: Tensor) -> Tensor:
+        return self.base + self.scale * (self.features(s) @ self.output)
+
+    def trained(
+        self, s: Tensor, target: Tensor, scale: Tensor, goal: float, note: Callable[[float], None], deep: bool
+    ) -> tuple["Perceptron", Tensor]:
+        """A network nearer to the target, if possible within goal * scale, and its largest miss for each unknown.
+
+        The output layer is linear, so it is solved for. If `deep`, the hidden layer then moves by Levenberg-Marquardt steps,
+        with the output layer projected out (Golub and Pereyra, 1973; Kaufman, 1975). `note` hears each step's loss.
+        """
+        wanted, ridge = (target - self.base) / scale, goal / 100
+        best = _Fit(replace(self, scale=scale), s, wanted, ridge)
+        restraint, losses = 1.0, [best.loss]
+        while deep and goal < best.misses.max() < _WITHIN_REACH * goal and len(losses) <= _HIDDEN_STEPS:
+            move = damped_step(best.jacobian(), best.residual.T.flatten(), restraint * best.loss**0.5)
+            trial = _Fit(replace(best.network, hidden=best.network.hidden + move.view(2, -1)), s, wanted, ridge)
+            best, restraint = (trial, restraint / 4) if trial.loss < best.loss else (best, restraint * 8)
+            losses.append(best.loss)
+            note(best.loss / wanted.numel())
+            if len(losses) > 4 and losses[-1] > losses[-5] / 2:
+                break
+        return best.network, best.misses
+
+
+def features(s: Tensor, hidden: Tensor, gate: Tensor) -> Tensor:
+    """What the output layer weighs, (points, width + 1), for one hidden layer or one for each point."""
+    units = torch.tanh((2 * s[:, None] - 1) * hidden[..., 0, :] + hidden[..., 1, :])
+    return gate[:, None] * torch.nn.functional.pad(units, (0, 1), value=1.0)
+
+
+class _Fit:
+    """A hidden layer with its best output layer."""
+
+    def __init__(self, network: Perceptron, s: Tensor, wanted: Tensor, ridge: float) -> None:
+        self.s, self.features = s, network.features(s)
+        count = self.features.shape[1]
+        self.span, triangle = torch.linalg.qr(torch.cat([self.features, torch.diag(s.new_full((count,), ridge))]))
+        output = torch.linalg.solve_triangular(triangle, self.span[: len(s)].T @ wanted, upper=True)
+        self.network = replace(network, output=output)
+        self.residual = torch.cat([self.features @ output - wanted, ridge * output])
+        self.misses, self.loss = self.residual[: len(s)].abs().amax(0), self.residual.square().sum().item()
+
+    def jacobian(self) -> Tensor:
+        """Of the residual, unknown by unknown, in the slopes and biases, as the output layer follows them."""
+        x, (slopes, biases) = 2 * self.s[:, None] - 1, self.network.hidden
+        by_bias = self.features[:, -1:] * (1 - torch.tanh(x * slopes + biases) ** 2)
+        direct = torch.nn.functional.pad(torch.cat([by_bias * x, by_bias], 1), (0, 0, 0, self.span.shape[1]))
+        projected = direct - self.span @ (self.span.T @ direct)
+        return (projected * self.network.output[:-1].T.repeat(1, 2)[:, None]).flatten(0, 1)

@@ -1,0 +1,60 @@
+"""A trained network as a file of tensors and plain values. Reading one never runs code that it holds."""
+
+import io
+import warnings
+from importlib import import_module
+
+import torch
+
+from fracdsl.diagnostics import ModelError, Place, bad_input
+from fracdsl.files import FileName, read_bytes, write_whole
+from fracdsl.training.outcome import Network
+
+FORMAT, VERSION = "fracdsl network", 1
+MOST_MEGABYTES = 512
+
+# Each kind of network, and the module of fracdsl.training that has its class.
+KINDS = {"WindowedNetwork": "pieces", "SeriesNetwork": "series_network", "TanhNetwork": "paper_network"}
+
+
+def save_network(network: Network, path: FileName, model: str, columns: tuple[str, ...]) -> None:
+    """`model` is the text of the model, at the values that the network solves it for."""
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "kind": type(network).__name__,
+        "shape": network.shape(),
+        "weights": {name: tensor.cpu().clone() for name, tensor in network.state_dict().items()},
+        "model": model,
+        "columns": list(columns),
+    }
+    file = io.BytesIO()
+    torch.save(content, file)
+    write_whole(path, file.getvalue())
+
+
+def load_network(path: FileName) -> Network:
+    """What `train --save` wrote, on the CPU: a module from points (m, 1) to (m, unknowns)."""
+    file = io.BytesIO(read_bytes(path, MOST_MEGABYTES))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            content = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception:  # PyTorch names no one class for a file that it cannot or will not read
+        raise _refused(path, "it is damaged, or holds more than tensors and plain values") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise _refused(path, "it was not written by `fracdsl train --save`")
+    if content.get("version") != VERSION:
+        reason = f"its format has version {content.get('version')}, and this fracdsl reads version {VERSION}"
+        raise _refused(path, reason, "upgrade fracdsl, or train again")
+    try:
+        kind = getattr(import_module(f"fracdsl.training.{KINDS[content['kind']]}"), content["kind"])
+        with torch.device("meta"):  # so a damaged shape takes no memory
+            network = kind(**content["shape"])
+        network.load_state_dict(content["weights"], assign=True)
+    except (KeyError, TypeError, ValueError, IndexError, RuntimeError):
+        raise _refused(path, "its weights do not fit the network that it describes") from None
+    return network
+
+
+def _refused(path: FileName, reason: str, hint: str | None = None) -> ModelError:
+    return bad_input("bad-network", f"cannot load a network from {path}: {reason}", hint, Place(str(path)))
