@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from fracdsl.codegen.instructions import SWITCHES, Op, Stage, Tape
@@ -104,9 +104,12 @@ def jacobian(tape: Tape, inputs: Sequence[int], results: Sequence[int]) -> Jacob
     return Jacobian(entries, hubs)
 
 
-def magnitudes(tape: Tape, results: Sequence[int]) -> list[int]:
-    """For each result, the size of the terms that it is made of: its rounding error over the unit roundoff."""
-    inflated: dict[int, int] = {}  # those whose magnitude is more than their own absolute value
+def magnitudes(tape: Tape, results: Sequence[int], given: Mapping[int, int]) -> list[int]:
+    """For each result, the size of the terms that it is made of: its rounding error over the unit roundoff.
+
+    `given` has the magnitudes of those inputs that are less exact than their own size says.
+    """
+    inflated = dict(given)  # those whose magnitude is more than their own absolute value
 
     def size(register: int) -> int:
         return inflated[register] if register in inflated else tape.emit(Op.ABS, register)

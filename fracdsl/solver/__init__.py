@@ -7,13 +7,11 @@ import numpy as np
 
 from fracdsl import options
 from fracdsl.diagnostics import ComputationError, Diagnostic, warning
-from fracdsl.display.document import digits
 from fracdsl.lowering import lower
 from fracdsl.model import Model
 from fracdsl.solver.adaptive import MOST_STEPS, Tolerance, integrate
-from fracdsl.solver.boundary import solve_boundary
 from fracdsl.solver.fixed import march_evenly
-from fracdsl.solver.segments import Schedule, pose
+from fracdsl.solver.segments import Problem, Schedule, pose
 from fracdsl.solver.settings import TRUSTED_DISTANCE, solver_settings
 from fracdsl.solver.solution import Solution
 from fracdsl.solver.trajectory import Lines, Polynomials
@@ -47,38 +45,41 @@ def solve(
     interval = system.require()
     chosen = None if at is None and points is None else options.report_points(interval, at, points)
     problem, tolerance = pose(system, interval, schedule or {}), Tolerance(settings.rtol, settings.atol, max_steps)
-    if system.boundary:
-        adaptive = solve_boundary(problem, tolerance)
-    elif method == "radau":
-        adaptive = integrate(problem, system.start, tolerance)
     if method == "radau":
-        return Solution(model, problem, interval, adaptive, settings, chosen)
-
-    lines = march_evenly(problem, adaptive.start.tolist() if system.boundary else system.start, method, settings.steps)
+        return Solution(model, problem, interval, _adaptive(problem, tolerance), settings, chosen)
     try:
-        reference = adaptive if system.boundary else integrate(problem, system.start, tolerance)
+        reference = _adaptive(problem, tolerance)
     except ComputationError as fault:
+        if system.boundary:  # the fixed steps need its start values
+            raise
         (cause,) = fault.diagnostics
-        found = replace(
-            cause, message=f"the result of {method} cannot be trusted: by the adaptive method, {cause.message}"
-        )
-        return Solution(model, problem, interval, lines, settings, chosen, None, (found,))
+        doubt = replace(cause, message=f"the result of {method} cannot be trusted: {cause.message}")
+        lines = march_evenly(problem, system.start, method, settings.steps)
+        return Solution(model, problem, interval, lines, settings, chosen, None, (doubt,))
+    lines = march_evenly(problem, reference.start.tolist(), method, settings.steps)
     distance = _distances(model, lines, reference)
     return Solution(model, problem, interval, lines, settings, chosen, distance, _far(method, distance))
+
+
+def _adaptive(problem: Problem, tolerance: Tolerance) -> Polynomials:
+    if not problem.system.boundary:
+        return integrate(problem, problem.system.start, tolerance)
+    from fracdsl.solver.boundary import solve_boundary  # it loads SciPy
+
+    return solve_boundary(problem, tolerance)
 
 
 def _distances(model: Model, lines: Lines, reference: Polynomials) -> dict[str, float]:
     """Each state's largest distance on the grid, over its largest size."""
     count = len(model.states)
-    true = reference.at(lines.edges, count)
-    sizes = np.maximum(np.abs(true).max(axis=0), np.abs(reference.trail[:, :count]).max(axis=(0, 2)))
-    distances = np.abs(lines.values[:, :count] - true).max(axis=0) / np.where(sizes > 0, sizes, 1)
-    return dict(zip(model.states, distances.tolist(), strict=True))
+    sizes = reference.sizes[:count]
+    distances = np.abs(lines.values[:, :count] - reference.at(lines.edges, count)).max(axis=0)
+    return dict(zip(model.states, (distances / np.where(sizes > 0, sizes, 1)).tolist(), strict=True))
 
 
 def _far(method: str, distance: dict[str, float]) -> tuple[Diagnostic, ...]:
     name = max(distance, key=distance.__getitem__)
     if distance[name] <= TRUSTED_DISTANCE:
         return ()
-    message = f"{name} by {method} is up to {digits(100 * distance[name], 3)}% of its size from the adaptive solution"
+    message = f"{name} by {method} is up to {100 * distance[name]:,.1f}% of its size from the adaptive solution"
     return (warning("far-from-adaptive", message, "take more --steps, or leave out --method"),)

@@ -1,15 +1,13 @@
-"""Judges a trial step: its error, and whether a switch flips inside it."""
+"""Judges a trial step: its error, and whether it has run into a pole."""
 
 import math
 
-import numpy as np
-
 from fracdsl.codegen.jit import kernel
-from fracdsl.codegen.lanes import WIDTH, highest, if_less, load, total
+from fracdsl.codegen.lanes import highest, load, total
 from fracdsl.solver.newton import ROUNDOFF, TINY, allowed
 from fracdsl.solver.program import Program
 from fracdsl.solver.radau import NODES, TO_LEFT_END, TO_SHAPE, times
-from fracdsl.solver.state import Record, Work
+from fracdsl.solver.state import Work
 
 LOG_FIRST_NODE, LOG_MIDDLE_NODE = math.log(NODES[0]), math.log(NODES[3])
 
@@ -39,27 +37,13 @@ def step_error(program: Program, work: Work, switched: bool) -> float:
             reach = NODES[0] ** group.order
             gap = abs(total(rates * load(TO_LEFT_END, 0)) - link.last_rate)
             error = max(error, gap * group.scale * reach / (1 + abs(link.diagonal) * reach))
+            if clock.grace:  # just after a switch, whose time is uncertain anyway, only what lasts of an error counts
+                error *= min(clock.step / (1e-4 * clock.switch_step), 1.0) ** (1 - group.order)
         if clock.age + clock.step < clock.resolution:
             error *= ((clock.age + clock.step) / clock.resolution) ** link.fading
         if error > worst * link.tolerance:
             worst, clock.culprit, clock.power = error / link.tolerance, index, power
     return worst
-
-
-@kernel
-def first_flip(clock: Record, switches: np.ndarray, truths: np.ndarray, registers: np.ndarray) -> tuple[int, bool]:
-    """The first node at which a switch has flipped, or 8; and whether its argument moves by more than the tolerance."""
-    first, wide = WIDTH, False
-    for index in range(len(switches)):
-        truth, argument = load(registers, switches[index].truth), load(registers, switches[index].argument)
-        flipped = abs(truth - (truth[0] if clock.opening else truths[index]))
-        if total(if_less(0.0, flipped, 1.0, 0.0)) > 0:
-            node = 0
-            while not flipped[node] > 0:
-                node += 1
-            first = min(first, node)
-            wide |= total(abs(argument - argument[0])) > clock.rtol * total(load(registers, switches[index].magnitude))
-    return first, wide
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Runs the march in slices short enough for Ctrl-C, and puts into words why one stopped."""
 
+import statistics
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from fracdsl.display.document import digits
 from fracdsl.progress import progress
 from fracdsl.solver.memory import new_memory
 from fracdsl.solver.segments import END, Problem
-from fracdsl.solver.state import Outcome, Work, new_work
+from fracdsl.solver.split import spectrum
+from fracdsl.solver.state import UNUSED, Outcome, Work, new_work
 from fracdsl.solver.stepper import march
 from fracdsl.solver.trajectory import Polynomials
 
@@ -32,7 +34,10 @@ def integrate(problem: Problem, start: list[float], tolerance: Tolerance) -> Pol
     """Solve the initial value problem from `start`."""
     system, plan, segments, _ = problem
     origin, end = system.interval[0], segments[-1, END]
-    work, memory = new_work(plan, system, start), new_memory(len(start), len(plan.leaders) + 1)
+    eigen = UNUSED
+    if plan.program.renewal:
+        eigen = spectrum([*(system.orders[leader] for leader in plan.leaders), 0.0], statistics.mode(system.orders))
+    work, memory = new_work(plan, system, start, eigen), new_memory(len(start), len(plan.leaders) + 1)
     steepest = max(map(system.model.number, system.form.singular), default=1.0)
     work.clock.view(float)[:4] = min(tolerance.rtol, LOOSEST), tolerance.atol, end - origin, steepest
     longest = max(1, int(_SLICE / plan.cost))

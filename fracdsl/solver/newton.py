@@ -11,6 +11,7 @@ from fracdsl.codegen.lanes import highest, if_less, load, spread, store, total
 from fracdsl.solver.blocks import assemble, factorise, substitute
 from fracdsl.solver.program import Program
 from fracdsl.solver.radau import times
+from fracdsl.solver.split import solve_split
 from fracdsl.solver.state import Outcome, Record, Work
 
 ROUNDOFF = 2.0**-50  # a few units in the last place
@@ -51,11 +52,15 @@ def evaluate(program: Program, work: Work) -> bool:
 def linearise(program: Program, work: Work) -> None:
     """Take the Jacobian and the size of the rounding errors at the values that were last evaluated."""
     links, wiring, registers = work.links, program.wiring, work.registers
+    for index in range(program.unknowns if len(program.switches) else 0):
+        scale = abs(load(links[index].values, 0)) + links[index].tolerance / work.clock[0].rtol
+        store(registers, wiring[index].value + program.unknowns, scale)
     run(program.instructions, program.bounds[Stage.SLOPE.value], program.bounds[-1], work.numbers, registers)
     for index in range(program.unknowns):
         link, group = links[index], work.groups[wiring[index].group]
+        # The least over the nodes, since one node beside a pole must not excuse the whole step.
         terms = load(registers, wiring[index].magnitude)
-        link.rounding = group.scale * total(if_less(terms, math.inf, terms, 0.0)) / 8
+        link.rounding = -2 * group.scale * highest(0 - if_less(terms, math.inf, terms, 0.0))
         link.rounding += abs(link.start) + total(load(link.burden, 0)) if group.order < 1 else abs(link.value)
         link.diagonal = 0.0
     for index in range(len(program.entries)):
@@ -85,6 +90,7 @@ def iterate(program: Program, work: Work) -> int:
             return Outcome.NOT_REAL.value
         if stale:
             linearise(program, work)
+        if stale and not program.renewal:
             assemble(program.entries, wiring, program.rows, work.groups, work.slopes, work.factors)
             factorise(program.rows, program.columns, work.factors, work.positions)
 
@@ -97,7 +103,11 @@ def iterate(program: Program, work: Work) -> int:
                 defect = load(link.past, 0) - load(link.values, 0) + integral
                 settled &= highest(abs(defect)) <= SETTLED * link.tolerance + ROUNDOFF * link.rounding
             store(vector, wiring[index].place, defect)
-        substitute(program.rows, program.columns, work.factors, vector)
+        solved = True
+        if program.renewal:
+            solved = solve_split(program, work)
+        else:
+            substitute(program.rows, program.columns, work.factors, vector)
 
         moved = 0.0
         for index in range(program.unknowns):
@@ -105,7 +115,7 @@ def iterate(program: Program, work: Work) -> int:
             store(link.values, 0, load(link.values, 0) + change)
             link.tolerance = allowed(clock, link) + ROUNDOFF * link.rounding / (1 + abs(link.diagonal))
             if not math.isfinite(total(change) + link.tolerance):
-                clock.culprit = index
+                clock.culprit, link.tolerance = index, TINY
                 return Outcome.DIVERGED.value
             share = highest(abs(change)) / link.tolerance
             if share > moved:
@@ -113,7 +123,8 @@ def iterate(program: Program, work: Work) -> int:
 
         rate = moved / previous
         stuck = settled and rate > 0.3  # at the rounding of f, which an ill-conditioned matrix magnifies
-        if moved == 0 or (iteration and (stuck or (settled and moved < 1) or moved * rate < SETTLED * (1 - rate))):
+        converged = stuck or (settled and moved < 1) or moved * rate < SETTLED * (1 - rate)
+        if solved and (moved == 0 or (iteration and converged)):
             for index in range(len(program.entries)):
                 entry = program.entries[index]
                 rates, change = links[entry.row].rates, load(vector, wiring[entry.column].place)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import IntEnum
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +18,23 @@ from fracdsl.system import ELAPSED, Form, System
 # The registers of a link: its value, its right side, and that side's magnitude. Hubs have a place and a group only.
 WIRING = np.dtype([(name, np.int32) for name in ("value", "rate", "magnitude", "place", "group", "under_root")])
 ENTRY = np.dtype([(name, np.int32) for name in ("row", "column", "register", "slot")])
-SWITCH = np.dtype([(name, np.int32) for name in ("truth", "argument", "magnitude")])
+SWITCH = np.dtype([(name, np.int32) for name in ("kind", "truth", "argument", "magnitude")])
+
+
+class Watched(IntEnum):
+    """What matters about an argument that holds a state."""
+
+    ZERO = 0  # its sign
+    WHOLE = 1  # its whole part
+    PEAK = 2  # its maxima, since it is an exponent
+
+
+_WATCHED: dict[int, Watched] = {
+    Op.LESS: Watched.ZERO,
+    Op.AT_MOST: Watched.ZERO,
+    Op.FLOOR: Watched.WHOLE,
+    Op.EXP: Watched.PEAK,
+}
 
 
 class Program(NamedTuple):
@@ -29,6 +47,7 @@ class Program(NamedTuple):
     columns: np.ndarray
     unknowns: int
     times: int  # the first of the three registers of time: see `_TimedTape`
+    renewal: int  # what split factors cost, in iterations; 0 where the factors are of blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +132,8 @@ def plan(form: Form, schedules: tuple[tuple[str, int], ...] = ()) -> Plan:
     symbols = constant_symbols(form)
     tape = _TimedTape(width + 1 + len(symbols))
     origin, start = tape.constants[0], tape.constants[width]
-    values = [tape.input(Stage.STATE) for _ in range(count)]
+    # After the unknowns' values come their scales: the sizes of which their tolerances are the share rtol.
+    values, scales = ([tape.input(stage) for _ in range(count)] for stage in (Stage.STATE, Stage.SLOPE))
     known: dict[Expr, int] = dict(zip([*symbols, *form.symbols], tape.constants[width + 1 :] + values, strict=True))
     known[spec.variable] = tape.line(origin, tape.one)
     known[ELAPSED] = tape.line(tape.emit(Op.SUB, origin, start), tape.one)
@@ -125,13 +145,14 @@ def plan(form: Form, schedules: tuple[tuple[str, int], ...] = ()) -> Plan:
         low, high = tape.write(spec.controls[name].bounds or (), known)
         known[Symbol(name)] = tape.smaller(tape.larger(value, low), high)
     rates = write_named(tape, form, form.named, known)
-    truths = [r for r in tape.needed(rates) if tape.rows[r][0] in SWITCHES and tape.stages[r] == Stage.STATE]
-    arguments = [tape.emit(Op.SUB, *(*tape.rows[truth][1:], tape.zero)[:2]) for truth in truths]
+    watched = [r for r in tape.needed(rates) if tape.rows[r][0] in _WATCHED and tape.stages[r] == Stage.STATE]
+    kinds = [_WATCHED[tape.rows[register][0]] for register in watched]
+    arguments = [reduce(partial(tape.emit, Op.SUB), tape.rows[register][1:]) for register in watched]
 
     tape.varying_stage = Stage.SLOPE
     entries, hubs = jacobian(tape, values, rates)
-    sizes = magnitudes(tape, rates + arguments)
-    code = tape.finish([*rates, *truths, *arguments, *sizes, *(register for *_, register in entries)])
+    sizes, spans = magnitudes(tape, rates, {}), magnitudes(tape, arguments, dict(zip(values, scales, strict=True)))
+    code = tape.finish([*rates, *watched, *arguments, *sizes, *spans, *(register for *_, register in entries)])
     pattern = elimination_pattern(count + hubs, [(row, column) for row, column, _ in entries])
 
     groups: dict[Expr, int] = {}
@@ -142,20 +163,24 @@ def plan(form: Form, schedules: tuple[tuple[str, int], ...] = ()) -> Plan:
     wiring = np.zeros(count + hubs, WIRING)
     wiring["place"] = pattern.places
     wiring["group"] = [numbered[unknown.order] for unknown in form.unknowns] + [len(groups)] * hubs
-    wiring["value"][:count], wiring["rate"][:count], wiring["magnitude"][:count] = values, rates, sizes[:count]
+    wiring["value"][:count], wiring["rate"][:count], wiring["magnitude"][:count] = values, rates, sizes
     wiring["under_root"][:count] = [name in rooted for name in form.names]
+    solving = 4 * len(pattern.columns) + len(entries) + 80 * len(wiring)  # one iteration on split factors
+    is_split = pattern.products > 12 * len(wiring) + 200 or not pattern.complete
     program = Program(
         code.instructions,
         code.bounds,
         wiring,
         np.array([(*entry, slot) for entry, slot in zip(entries, pattern.slots, strict=True)], ENTRY),
-        np.array(list(zip(truths, arguments, sizes[count:], strict=True)), SWITCH),
+        np.array(list(zip(kinds, watched, arguments, spans, strict=True)), SWITCH),
         pattern.rows,
         pattern.columns,
         count,
         tape.since,
+        2 + 4 * pattern.products // solving if is_split else 0,
     )
-    cost = 2000 + 600 * count + 20 * len(code.instructions) + 100 * pattern.products
+    newton = 20 * solving + 4 * pattern.products if is_split else 100 * pattern.products
+    cost = 2000 + 600 * count + 20 * len(code.instructions) + newton
     return Plan(program, code.numbers, width, code.registers, list(groups.values()), cost)
 
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.polynomial import legendre
 
-from fracdsl.codegen.jit import kernel
+from fracdsl.codegen.jit import entry, kernel
 from fracdsl.codegen.lanes import WIDTH, Lanes, load, spread, store
 
 
@@ -27,6 +27,8 @@ TO_SERIES = np.linalg.inv(legendre.legvander(2 * NODES - 1, WIDTH - 1)).T.copy()
 TO_SHAPE = np.linalg.inv(legendre.legvander(2 * np.r_[0.0, NODES] - 1, WIDTH))[1:, 1:].T.copy()
 # The weights that carry values at the nodes on to the left end.
 TO_LEFT_END = TO_SERIES @ (-1.0) ** np.arange(WIDTH)
+# From values at the nodes to the slopes at the left end and at all nodes but the first.
+TO_SLOPES = TO_SERIES @ legendre.legval(2 * np.r_[0.0, NODES[1:]] - 1, legendre.legder(IDENTITY))
 
 
 @kernel
@@ -40,7 +42,7 @@ def times(matrices: np.ndarray, first: int, x: Lanes) -> Lanes:
     return even + odd
 
 
-@kernel
+@entry
 def fill_integral(order: float, matrix: np.ndarray) -> None:
     """The matrix that takes values at the nodes to their integral of this order there.
 

@@ -10,6 +10,8 @@ from fracdsl.solver.program import Plan
 from fracdsl.system import System
 
 Record = Any  # one element of a structured array
+DIRECTIONS = 30  # that conjugate residuals keep
+UNUSED = np.empty((0, WIDTH))
 
 
 class Outcome(IntEnum):
@@ -37,6 +39,7 @@ LINK = _record(
     " glimpse"  # the size that a trial saw just after the last start, jump or switch
     " faint"  # a size too small to matter, until a value that starts at zero has passed it
     " fading"  # the power of time with which an error of the first step dies away
+    " factored_diagonal"  # when the split factors were made
     " probe image",  # the power iteration's vectors
     past=(WIDTH,),  # the value at the nodes if f were zero on this step
     values=(WIDTH,),
@@ -55,10 +58,13 @@ CLOCK = _record(
     " early"  # how much longer glimpses count
     " resolution"  # errors within this time of a start count only by what is left of them at its end
     " stiffness power"  # of the opening's last trial: h^a times the Jacobian's size, and the error's power of h
-    " switch_step"  # the step that first met the switch that is being located
+    " switch_step locating"  # the step that first met the switch that is being located, and what is left of it
+    " factored_step"  # that the split factors were made for
     " mark",  # `since` when it last grew by more than rounding
-    "segment entered opening glimpsed closing rung deepest"
+    "segment entered opening surveyed glimpsed closing rung deepest"
     " blocks weighted"  # of modes: those that are up to date, and those whose weights are known
+    " grace"  # how many more steps may cross a switch that rounding keeps them from locating
+    " wasted"  # iterations that newer split factors might have saved
     " steps trials flips stalled setback culprit outcome",
 )
 
@@ -73,10 +79,12 @@ class Work(NamedTuple):
     factors: np.ndarray
     vector: np.ndarray  # the linear solve's, by place
     positions: np.ndarray
+    spectrum: np.ndarray  # with `space`, for split factors only
+    space: np.ndarray
     truths: np.ndarray  # of the switches at the step's left end
 
 
-def new_work(plan: Plan, system: System, start: list[float]) -> Work:
+def new_work(plan: Plan, system: System, start: list[float], spectrum: np.ndarray) -> Work:
     program = plan.program
     size = len(program.wiring)
     links, groups = np.zeros(size, LINK), np.zeros(len(plan.leaders) + (size > len(start)), GROUP)
@@ -89,8 +97,10 @@ def new_work(plan: Plan, system: System, start: list[float]) -> Work:
         plan.numbers_for(system, start),
         np.empty((plan.registers, WIDTH)),
         np.empty((len(program.entries), WIDTH)),
-        np.empty((WIDTH * len(program.columns), WIDTH)),
+        np.empty(((2 if program.renewal else WIDTH) * len(program.columns) + 2, WIDTH)),
         np.empty((size, WIDTH)),
         np.empty(size, np.int32),
+        spectrum,
+        np.empty(((5 + 2 * DIRECTIONS) * size, WIDTH)) if program.renewal else UNUSED,
         np.empty(len(program.switches)),
     )

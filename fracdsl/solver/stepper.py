@@ -7,24 +7,23 @@ import numpy as np
 from fracdsl.codegen.evaluator import run
 from fracdsl.codegen.instructions import Stage
 from fracdsl.codegen.jit import entry, kernel
-from fracdsl.codegen.lanes import WIDTH, Lanes, highest, if_less, load, spread, store
-from fracdsl.solver.accuracy import at_pole, first_flip, step_error
+from fracdsl.codegen.lanes import WIDTH, if_less, load, spread, store
+from fracdsl.solver.accuracy import at_pole
 from fracdsl.solver.memory import RUNGS, SPACING, Memory, recall, remember
-from fracdsl.solver.newton import ROUNDOFF, TINY, iterate, stiffness
+from fracdsl.solver.newton import ROUNDOFF, TINY, iterate
 from fracdsl.solver.program import Program
 from fracdsl.solver.radau import NODES, TO_SERIES, TO_SHAPE, fill_integral, times
 from fracdsl.solver.segments import END, OPENING, ORIGIN
 from fracdsl.solver.state import Outcome, Record, Work
 from fracdsl.solver.trajectory import LENGTH, SINCE, STEP_END, STEP_ORIGIN
+from fracdsl.solver.verdict import judge, rise
 
 FIRST_RUNG = 20  # of the first trial after a start or a jump
-MOST_RISE = 6  # rungs in one step: a factor of 5
-TARGET = 0.4  # the error that a step aims at, over its tolerance
 PATIENCE = 30_000  # trials in which time must move by more than rounding
 
 
 @kernel
-def enter(program: Program, work: Work, segments: np.ndarray) -> None:
+def _enter(program: Program, work: Work, segments: np.ndarray) -> None:
     """Begin the clock's segment."""
     clock = work.clock[0]
     for column in range(ORIGIN, segments.shape[1]):
@@ -36,13 +35,13 @@ def enter(program: Program, work: Work, segments: np.ndarray) -> None:
 
 
 @kernel
-def set_times(program: Program, work: Work, since: Lanes, margin: float) -> None:
-    """Evaluate what holds only the time. Switches see it `margin` roundings away from the segment's ends."""
+def _set_times(program: Program, work: Work) -> None:
+    """Evaluate what holds only the time. Switches see it well inside the segment, whose ends are rounded."""
     clock = work.clock[0]
-    last = clock.length * (1 - 2.0**-52) if margin else clock.length
+    since, last = clock.since + clock.step * load(NODES, 0), clock.length * (1 - 2.0**-52)
     since = if_less(last, since, last, since)
-    low = min(margin * ROUNDOFF * abs(clock.origin), clock.length / 2)
-    high = max(clock.length - margin * ROUNDOFF * (abs(clock.origin) + clock.length), clock.length / 2)
+    low = min(1e-4 * clock.length + 8 * ROUNDOFF * abs(clock.origin), clock.length / 2)
+    high = clock.length - low
     store(work.registers, program.times, since)
     store(work.registers, program.times + 1, if_less(since, low, low, if_less(high, since, high, since)))
     store(work.registers, program.times + 2, since)
@@ -77,91 +76,6 @@ def _predict(clock: Record, links: np.ndarray, count: int, scratch: np.ndarray) 
 
 
 @kernel
-def _glimpse(clock: Record, links: np.ndarray, share: float) -> None:
-    """Note the sizes that a trial saw. No step can follow a value from zero to a share of its own size."""
-    for link in links:
-        size = max(highest(abs(load(link.values, 0))), abs(link.value)) if share else abs(link.value)
-        if clock.early <= 0 or link.glimpse == 0:
-            link.glimpse = size * (share if share else 1e-4)
-    if clock.early <= 0:
-        clock.early = clock.step
-
-
-@kernel
-def _rungs(factor: float, power: float) -> int:
-    """By how many rungs the step must fall for its `power`-th power to fall by `factor`."""
-    return 1 + int(min(math.log(factor) / (power * SPACING), RUNGS))
-
-
-@kernel
-def _survey(program: Program, work: Work) -> int:
-    """Learn the scales from a trial first step. Give the rungs to fall before the dynamics are slow on it."""
-    clock, links = work.clock[0], work.links
-    if clock.trials == 1 and clock.outcome == Outcome.GOOD.value:
-        for link in links:
-            link.faint = 0.0 if link.value else 1e-16 * highest(abs(load(link.values, 0)))
-    before = clock.stiffness
-    clock.stiffness = stiffness(program.entries, program.wiring, links, work.groups, work.slopes)
-    grows = False
-    for link in links:
-        grows |= link.diagonal > 1
-    # A coefficient like 2/x is equally stiff on every first step, and at a tiny order no step is short enough.
-    hopeless = clock.stiffness > 0.99 * before or clock.step < 1e-40 * clock.span
-    if clock.stiffness > 1 and (grows or not hopeless):
-        return max(_rungs(2 * clock.stiffness, clock.typical_order), 3)
-    if clock.outcome == Outcome.GOOD.value:
-        clock.glimpsed = True
-        clock.resolution = min(max(1e-30 * clock.span, 1e-17 * abs(clock.origin)), 1e-3 * clock.step)
-    return 0
-
-
-@kernel
-def _judge(program: Program, work: Work) -> tuple[float, int, bool]:
-    """The trial's error, the rungs to fall if it is rejected, and whether a switch flips in it."""
-    clock = work.clock[0]
-    calming = 0
-    if clock.opening and not clock.glimpsed and clock.outcome != Outcome.NOT_REAL.value:
-        calming = _survey(program, work)
-    node, wide = first_flip(clock, program.switches, work.truths, work.registers)
-    switched = node < WIDTH and clock.outcome != Outcome.NOT_REAL.value
-    if switched:
-        clock.flips += 1
-        if clock.early <= 0 or not clock.switch_step:
-            clock.switch_step = clock.step
-    if clock.outcome != Outcome.GOOD.value:
-        return math.inf, max(calming, _rungs(math.e, clock.typical_order if clock.opening else 1.5)), switched
-    if clock.glimpsed if clock.opening else switched:
-        _glimpse(clock, work.links, 1e-2 if clock.opening else 1e-4)
-    error, fall = step_error(program, work, switched), 0
-    if error > 1:
-        fall = _rungs(error / TARGET, clock.power if clock.opening else 3.0 if switched else 7.0)
-        fall = min(fall, calming) if calming else min(fall, RUNGS if clock.opening else 12)
-    if switched and wide and clock.step > clock.rtol * clock.switch_step:  # close in on it: nodes may straddle a window
-        fall = _rungs(1 / NODES[max(node - 1, 0)], 1.0)
-    elif clock.opening and not fall and clock.step > clock.longest_opening:
-        fall = calming if calming else _rungs(clock.step / clock.longest_opening, 1.0)
-    if fall:
-        clock.outcome = Outcome.INACCURATE.value
-    return error, fall, switched
-
-
-@kernel
-def _rise(clock: Record, error: float) -> int:
-    """By how many rungs the next step may be longer. It follows the error's trend, as Gustafsson's controller does."""
-    error = max(error, 1e-12)
-    growth = math.log(TARGET / error) / WIDTH
-    if clock.age > 0:
-        trend = math.log(clock.step / clock.last_step) - math.log(error / clock.last_error) / WIDTH
-        # Near a start the solution is a power, and steps grow with the time. Elsewhere a good trend is luck.
-        most = math.log(1 + clock.step / clock.age)
-        growth += min(max(trend, -0.3), most) if error > 1e-12 else most
-    elif error > 1e-4:
-        growth = max(growth, 2 * SPACING)
-    clock.last_error = error
-    return min(math.floor(growth / SPACING + 0.5), 0 if clock.setback and not clock.opening else MOST_RISE)
-
-
-@kernel
 def _take(program: Program, work: Work, segments: np.ndarray, record: np.ndarray) -> None:
     """Accept the trial: write it to `record`, a row for each unknown and a last one for its times."""
     clock, count = work.clock[0], program.unknowns
@@ -186,6 +100,7 @@ def _take(program: Program, work: Work, segments: np.ndarray, record: np.ndarray
     clock.last_step = clock.step
     clock.age += clock.step
     clock.early -= clock.step
+    clock.locating -= clock.step
     clock.steps += 1
     clock.opening = False
     if clock.since > clock.mark * (1 + 1e-11):
@@ -211,11 +126,11 @@ def march(program: Program, work: Work, memory: Memory, segments: np.ndarray, tr
     taken = 0
     for _ in range(len(trail)):
         if not clock.entered:
-            enter(program, work, segments)
+            _enter(program, work, segments)
             clock.longest_opening = segments[clock.segment, OPENING]
             if clock.longest_opening:
                 clock.opening, clock.glimpsed, clock.rung, clock.stiffness = True, False, FIRST_RUNG, math.inf
-                clock.age = clock.early = clock.resolution = 0.0
+                clock.age = clock.early = clock.locating = clock.resolution = 0.0
         clock.step, left = clock.span * math.exp(-clock.rung * SPACING), clock.length - clock.since
         clock.closing, natural = left < 1.1 * clock.step, clock.rung
         if clock.closing:
@@ -231,12 +146,12 @@ def march(program: Program, work: Work, memory: Memory, segments: np.ndarray, tr
             recall(clock, links, groups, wiring, memory)
         if clock.age > 0 and clock.outcome <= Outcome.INACCURATE.value:
             _predict(clock, links, program.unknowns, memory.scratch)
-        set_times(program, work, clock.since + clock.step * load(NODES, 0), 8.0)
+        _set_times(program, work)
         clock.outcome = iterate(program, work)
         clock.trials += 1
         clock.stalled += 100 if clock.outcome == Outcome.NOT_REAL.value else 1
 
-        error, fall, switched = _judge(program, work)
+        error, fall, switched = judge(program, work)
         if fall:
             if clock.rung >= clock.deepest or (clock.stalled > PATIENCE and not clock.opening):
                 return clock.outcome, taken
@@ -244,7 +159,7 @@ def march(program: Program, work: Work, memory: Memory, segments: np.ndarray, tr
             continue
         if at_pole(program, work):
             return Outcome.POLE.value, taken
-        rise = _rise(clock, error)
+        higher = rise(clock, error)
         _take(program, work, segments, trail[taken])
         taken += 1
         clock.segment += clock.closing
@@ -253,7 +168,7 @@ def march(program: Program, work: Work, memory: Memory, segments: np.ndarray, tr
         if lowest < 1:
             remember(clock, links, groups, wiring, memory)
         if switched:
-            clock.age = clock.resolution = 0.0
+            clock.age, clock.resolution, clock.grace = 0.0, 0.0, max(clock.grace - 1, 0)
         clock.entered, clock.setback = not clock.closing, False
-        clock.rung = natural if clock.closing else min(max(clock.rung - rise, 0), clock.deepest)
+        clock.rung = natural if clock.closing else min(max(clock.rung - higher, 0), clock.deepest)
     return Outcome.PAUSED.value, taken

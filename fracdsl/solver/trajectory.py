@@ -20,9 +20,22 @@ class Polynomials(NamedTuple):
     start: np.ndarray
     trail: np.ndarray  # (steps, unknowns + 1, nodes)
 
+    @staticmethod
+    def on(edges: np.ndarray, start: np.ndarray, values: np.ndarray) -> "Polynomials":
+        """From `values` (steps, nodes, unknowns)."""
+        trail = np.zeros((len(values), len(start) + 1, WIDTH))
+        trail[:, :-1] = values.transpose(0, 2, 1)
+        trail[:, -1, STEP_ORIGIN], trail[:, -1, LENGTH], trail[:, -1, STEP_END] = edges[:-1], np.diff(edges), edges[1:]
+        return Polynomials(edges[0], start, trail)
+
     @property
     def steps(self) -> int:
         return len(self.trail)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The largest absolute value of each unknown."""
+        return np.maximum(np.abs(self.trail[:, :-1]).max(axis=(0, 2)), np.abs(self.start))
 
     @property
     def edges(self) -> np.ndarray:
