@@ -5,13 +5,19 @@ import io
 import math
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fracdsl.diagnostics import Place, bad_input
 
+if TYPE_CHECKING:
+    import numpy as np
+
 FileName = str | os.PathLike[str]
+Columns = Mapping[str, "Sequence[Any] | np.ndarray"]
+
+_CHUNK = 10_000  # rows
 
 
 def read_bytes(path: FileName, megabytes: int) -> bytes:
@@ -56,12 +62,14 @@ def check_targets(paths: Sequence[FileName], inputs: Iterable[FileName]) -> None
             raise bad_input("bad-output", f"{path} is named for two outputs")
 
 
-def write_whole(path: FileName, content: str | bytes, inputs: Iterable[FileName] = ()) -> None:
+def write_whole(path: FileName, content: str | bytes | Iterable[str], inputs: Iterable[FileName] = ()) -> None:
     check_target(path, inputs)
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".fracdsl-{os.getpid()}.part")
     try:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        with open(draft, "wb") as file:
+            parts = [content] if isinstance(content, str | bytes) else content
+            file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
@@ -71,13 +79,22 @@ def write_whole(path: FileName, content: str | bytes, inputs: Iterable[FileName]
         draft.unlink(missing_ok=True)
 
 
-def csv_text(columns: Mapping[str, Sequence[Any]]) -> str:
-    """A table with all digits kept, and an empty cell for what is missing."""
+def csv_chunks(columns: Columns) -> Iterator[str]:
+    """A table with all digits kept, and an empty cell for what is missing. In parts, since it may have millions of rows."""
+    yield _csv_lines([map(_cell, columns)])
+    for first in range(0, max(map(len, columns.values())), _CHUNK):
+        cells = (_cells(column[first : first + _CHUNK]) for column in columns.values())
+        yield _csv_lines(zip(*cells, strict=True))
+
+
+def _csv_lines(rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
+    csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
+
+
+def _cells(column: Any) -> Iterable[Any]:
+    return map(_cell, column.tolist() if hasattr(column, "tolist") else column)
 
 
 def _cell(value: Any) -> Any:

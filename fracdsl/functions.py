@@ -241,7 +241,7 @@ class MittagLeffler(Smooth):
 
 
 class New(sympy.Function):
-    """Marks new infections, and equals its argument. Only `Equation` and `Form.marked` hold it."""
+    """Marks new infections, and equals its argument. Only equations and the forms named `marked` hold it."""
 
 
 class Caputo(sympy.Function):

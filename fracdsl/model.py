@@ -7,7 +7,7 @@ models that differ only in values share one spec, so whatever is derived from a 
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
@@ -61,6 +61,7 @@ class Definition:
     name: str
     named: Expr  # other definitions stand as symbols
     expr: Expr  # they are inlined
+    marked: Expr  # `expr` with the user's `New` marks
     varies: bool
     description: str
     source: str
@@ -69,10 +70,9 @@ class Definition:
 
 @dataclass(frozen=True)
 class Equation:
-    """Left side minus right side, with `Caputo`, `RiemannLiouville` and `New` nodes."""
+    """Left side minus right side, with `Caputo`, `RiemannLiouville` and `New` nodes, and definitions as symbols."""
 
     named: Expr
-    expr: Expr
     source: str
     place: Place
 
@@ -147,13 +147,18 @@ class Spec(Memo):
     @cached_property
     def derivatives(self) -> tuple[Expr, ...]:
         """The distinct `Caputo` and `RiemannLiouville` nodes of the equations."""
-        return tuple(node for node in nodes(e.expr for e in self.equations) if isinstance(node, DERIVATIVES))
+        return tuple(node for node in nodes(e.named for e in self.equations) if isinstance(node, DERIVATIVES))
 
     @cached_property
     def order_parameters(self) -> tuple[str, ...]:
         """The parameters that some derivative's order holds."""
         used = names_in(node.args[0] for node in self.derivatives)
         return tuple(name for name in self.parameters if name in used)
+
+    def inlined(self, exprs: Iterable[Expr], marked: bool = False) -> tuple[Expr, ...]:
+        """With the definitions put in. A sum over all states, put into each equation, makes this quadratic."""
+        bodies = {Symbol(name): found.marked if marked else found.expr for name, found in self.definitions.items()}
+        return substitute(exprs, bodies)
 
     def numeric(self, expr: Expr) -> Numeric:
         return self.derive(_numeric, expr)
@@ -292,8 +297,11 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model {self.name}: {listing(self.states)}>"
 
+    # Pickling and notebooks call back up the pipeline, which the model otherwise knows nothing of.
+    def __reduce__(self) -> tuple[Any, ...]:
+        return import_module("fracdsl.language").parse, (str(self), self.spec.file)
+
     def _repr_html_(self) -> str:
-        # A notebook calls back up the pipeline, which the model otherwise knows nothing of.
         return import_module("fracdsl.checking").check(self)._repr_html_()
 
 

@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fracdsl.diagnostics import Diagnostic, bad_input
 from fracdsl.display.document import Picture, Section
+from fracdsl.files import Columns
 from fracdsl.language.warnings import model_warnings
 from fracdsl.model import Model
 
@@ -31,7 +32,7 @@ class Result(ABC):
     def sections(self) -> list[Section]:
         """The result for a person, verdict first."""
 
-    def columns(self) -> Mapping[str, Sequence[Any]]:
+    def columns(self) -> Columns:
         """The table that `-o` writes."""
         raise bad_input("bad-output", "this result has no table")
 
@@ -47,8 +48,12 @@ class Result(ABC):
         """The warnings about the model, then the result's own."""
         return tuple(dict.fromkeys((*model_warnings(self.model), *self.diagnostics)))
 
+    def answer(self) -> dict[str, Any]:
+        """The whole JSON object, with its arrays not yet turned into lists."""
+        return self.payload() | {"diagnostics": [found.to_dict() for found in self.all_diagnostics()]}
+
     def to_dict(self) -> dict[str, Any]:
-        return strict(self.payload()) | {"diagnostics": [found.to_dict() for found in self.all_diagnostics()]}
+        return strict(self.answer())
 
     def __str__(self) -> str:
         from fracdsl.display.terminal import as_text
@@ -64,6 +69,8 @@ class Result(ABC):
 def strict(value: Any) -> Any:
     """Plain lists, dictionaries and numbers, with None for what is not finite."""
     if hasattr(value, "tolist"):
+        if value.dtype.kind == "f" and (abs(value) < math.inf).all():
+            return value.tolist()
         value = value.tolist()
     if isinstance(value, float):
         return value if math.isfinite(value) else None

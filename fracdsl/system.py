@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sympy import Expr, Symbol
 
 from fracdsl.diagnostics import Diagnostic, ModelError, error, listing
+from fracdsl.expressions import unmarked
 from fracdsl.model import Condition, Memo, Model, Spec
 
 # The variable less the interval's start. Subtracting would lose the tiny times at which a D_RL term is singular.
@@ -44,12 +45,25 @@ class Form(Memo):
 
     spec: Spec
     unknowns: tuple[Unknown, ...]  # the states, then the lower derivatives by state and rising order
-    rhs: tuple[Expr, ...]  # definitions inlined
-    named: tuple[Expr, ...]  # definitions as symbols
-    marked: tuple[Expr, ...]  # `rhs` with the user's `New` marks
+    written: tuple[Expr, ...]  # the right sides, with definitions as symbols and the user's `New` marks
     highest: Mapping[str, Expr]  # each state's highest order
     singular: tuple[Expr, ...]  # the orders a of the D_RL terms, each of which brings ELAPSED^-a
     pivots: tuple[tuple[Expr, int], ...]  # constants that were divided by, each with the index of its equation
+
+    @cached_property
+    def named(self) -> tuple[Expr, ...]:
+        """The right sides, with definitions as symbols."""
+        return unmarked(self.written)
+
+    @cached_property
+    def rhs(self) -> tuple[Expr, ...]:
+        """The right sides, with definitions inlined."""
+        return self.spec.inlined(self.named)
+
+    @cached_property
+    def marked(self) -> tuple[Expr, ...]:
+        """`rhs` with the user's `New` marks."""
+        return self.spec.inlined(self.written, marked=True)
 
     @cached_property
     def symbols(self) -> tuple[Symbol, ...]:

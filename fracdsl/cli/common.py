@@ -1,7 +1,7 @@
 """The options that commands share, and the steps around each command's one call."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any
 
@@ -84,9 +84,9 @@ def model_command(call: Callable[..., Result]) -> click.Command:
             result = call(loaded, **{name: value for name, value in given.items() if value is not None})
         finally:
             progress.listener.reset(token)
-        contents: dict[str, str | bytes] = {}
+        contents: dict[str, bytes | Iterable[str]] = {}
         if table:
-            contents[table] = files.csv_text(result.columns())
+            contents[table] = files.csv_chunks(result.columns())
         if plot:
             contents[plot] = figure_bytes(result.plot(), form)
         for path, content in contents.items():

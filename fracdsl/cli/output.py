@@ -4,22 +4,34 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fracdsl.diagnostics import Diagnostic
 from fracdsl.progress import Advance
-
-if TYPE_CHECKING:
-    from fracdsl.result import Result
+from fracdsl.result import Result, strict
 
 
 def show_json(answer: dict[str, Any]) -> None:
-    print(json.dumps(answer, ensure_ascii=False, allow_nan=False))
+    sys.stdout.writelines(_json_parts(answer))
+    print()
 
 
-def show_result(result: "Result", written: Sequence[str], as_json: bool) -> None:
+def _json_parts(answer: dict[str, Any]) -> Iterator[str]:
+    """Lists go item by item, so that the runs of a large sweep are never all held as text."""
+    dump = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+    for position, (key, value) in enumerate(answer.items()):
+        yield f"{', ' if position else '{'}{dump(key)}: "
+        if isinstance(value, list) and value:
+            yield from (f"{', ' if index else '['}{dump(strict(item))}" for index, item in enumerate(value))
+            yield "]"
+        else:
+            yield dump(strict(value))
+    yield "}"
+
+
+def show_result(result: Result, written: Sequence[str], as_json: bool) -> None:
     if as_json:
-        show_json(result.to_dict())
+        show_json(result.answer())
         return
     from fracdsl.display import terminal
     from fracdsl.display.document import Code, Paragraph, Section

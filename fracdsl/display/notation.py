@@ -27,6 +27,7 @@ class Notation(Protocol):
     thin_space: str
 
     def letters(self, text: str, upright: bool = False) -> str: ...
+    def length(self, text: str) -> int: ...
     def number(self, text: str) -> str: ...
     def sign(self, sign: str, leading: bool = False) -> str: ...
     def word(self, word: str) -> str: ...
@@ -48,6 +49,9 @@ class Latex:
         if len(text) == 1 and not upright:
             return spelt
         return rf"\mathrm{{{spelt}}}" if upright else rf"\mathit{{{spelt}}}"
+
+    def length(self, text: str) -> int:
+        return sum(1 if c.isascii() or self.unicode or c in LATEX_SIGNS else len(latin(c)) for c in text)
 
     def _letter(self, letter: str) -> str:
         if letter == "_":
@@ -95,6 +99,9 @@ class MathML:
             return f"<mi{'' if upright else ' class=name'}>{escape(text)}</mi>"
         is_greek_capital = text.isupper() and text in LATEX_SIGNS
         return f"<mi{' mathvariant=normal' if upright or is_greek_capital else ''}>{escape(text)}</mi>"
+
+    def length(self, text: str) -> int:
+        return len(text)
 
     def number(self, text: str) -> str:
         return f"<mn>{escape(text)}</mn>"

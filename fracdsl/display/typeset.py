@@ -69,7 +69,7 @@ class _Setter:
         elif below:
             lowered = self.name(below, upright=len(GREEK.get(below, below).split("_")[0].rstrip("0123456789")) > 1)
         markup = self.notation.scripts(self.notation.letters(base, upright), lowered.markup, above)
-        return Piece(markup, len(base) * (1.4 if base.isupper() else 1.1) + _SCRIPT * lowered.width)
+        return Piece(markup, self.notation.length(base) * (1.4 if base.isupper() else 1.1) + _SCRIPT * lowered.width)
 
     def sign(self, sign: str, leading: bool = False) -> Piece:
         return Piece(self.notation.sign(_SIGNS.get(sign, sign), leading), 1.2 if leading or sign in ",/()" else 2.6)

@@ -65,6 +65,10 @@ class Gauge:
             found = self._measures[expr] = self._measure(expr)
         return found
 
+    def alias(self, symbol: Expr, body: Expr) -> None:
+        measure = self(body)
+        self._measures[symbol] = measure._replace(holds=measure.holds | int(Holds.NAME))
+
     def _measure(self, expr: Expr) -> Measure:
         nodes, levels, holds = 1, 0, _OWN_FLAGS.get(type(expr), 0)
         for part in map(self, expr.args):
@@ -168,7 +172,9 @@ def applied(builtin: Builtin, arguments: Sequence[Expr]) -> Expr:
         return arguments[0]
     make = builtin.build or builtin.node
     assert make is not None
-    found = make(*arguments)
+    # SymPy's search for a closed form of sin(pi*7/2001) takes milliseconds.
+    is_plain = builtin.node in (sympy.sin, sympy.cos) and not (arguments[0] * 12 / sympy.pi).is_Integer
+    found = make(*arguments, evaluate=False) if is_plain else make(*arguments)
     if found is S.ComplexInfinity:
         raise Refusal(*NOT_REAL)
     return found

@@ -19,6 +19,7 @@ from fracdsl.language.syntax import REFUSED_OPERATORS, Node
 
 _TRUTHS = ("comparison", "both", "either", "opposite")
 _MOST_INLINED = 5 * arithmetic.MOST_NODES  # in all the calls of a model
+_MOST_CHECKED = 500  # nodes: inlining more into every equation would take quadratic time
 _MOST_SUGGESTIONS = 50  # each compares a name with all others
 
 
@@ -54,11 +55,13 @@ class Meaning:
             code, problem = arithmetic.TOO_LONG
             raise self.source.fault(node, code, f"this expression {problem}") from None
 
-    def both_forms(self, node: Node, scope: Scope = Scope()) -> tuple[Expr, Expr]:
-        """With definitions as symbols, and with them inlined."""
+    def equation(self, difference: Node) -> Expr:
+        """With definitions as symbols."""
         self._uses_definition = False
-        inlined = self.value(node, scope)
-        return (self.value(node, replace(scope, inline=False)) if self._uses_definition else inlined), inlined
+        named = self.value(difference, Scope(inline=False, equation=True))
+        if self._uses_definition and self.gauge(named).nodes <= _MOST_CHECKED:
+            self.value(difference, Scope(equation=True))  # finds a division by a definition that is zero, and the like
+        return named
 
     def constant(self, node: Node, what: str, scope: Scope = Scope()) -> Expr:
         found = self.value(node, scope)
@@ -71,8 +74,13 @@ class Meaning:
     def varies(self, expr: Expr, by: Holds = Holds.VARYING) -> bool:
         return bool(self.gauge(expr).holds & int(by))
 
-    def definition(self, name: str) -> Expr:
-        return self._body(name, Scope())
+    def define(self, name: str) -> Expr:
+        """A definition's body, inlined. From now on its name measures as that does."""
+        body = self.outline.names[name].body
+        assert body is not None
+        found = self._bodies[name, True, None] = self.value(body)
+        self.gauge.alias(Symbol(name), found)
+        return found
 
     def unknown_name(self, node: Node) -> ModelError:
         name, hint = node.text, None

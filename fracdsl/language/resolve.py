@@ -121,12 +121,12 @@ class _Resolver:
             self.meaning.value(body, Scope(arguments=generic))
             self.functions[name] = text
         else:
-            named, expr = self.meaning.both_forms(body)
-            varies = self.meaning.varies(self.meaning.definition(name))
-            named, expr = unmarked([named, expr]) if self.meaning.varies(expr, Holds.MARK) else (named, expr)
-            self.definitions[name] = Definition(
-                name, named, expr, varies, found.description, text, self.source.place(head)
-            )
+            marked = self.meaning.define(name)
+            named, expr = self.meaning.value(body, Scope(inline=False)), marked
+            if self.meaning.varies(marked, Holds.MARK):
+                named, expr = unmarked([named, marked])
+            varies, place = self.meaning.varies(marked), self.source.place(head)
+            self.definitions[name] = Definition(name, named, expr, marked, varies, found.description, text, place)
         if found.bounds:
             raise self._no_range(found)
 
@@ -168,11 +168,9 @@ class _Resolver:
                     raise self.source.not_yet(left, "derivatives in definitions", hint)
                 minus = Node("MINUS", "-", left.end, right.start)
                 difference = Node("sum", "", left.start, right.end, (left, minus, right))
-                named, expr = self.meaning.both_forms(difference, Scope(equation=True))
+                named = self.meaning.equation(difference)
                 if not self.meaning.tainted:
-                    yield Equation(
-                        named, expr, self.source.between(left.start, right.end), self.source.place(difference)
-                    )
+                    yield Equation(named, self.source.between(left.start, right.end), self.source.place(difference))
 
     def _conditions(self) -> tuple[Condition, ...]:
         names: dict[tuple[str, int, Expr], str] = {}
@@ -272,8 +270,8 @@ class _Resolver:
     def _sound_faults(self, spec: Spec) -> Sequence[Diagnostic]:
         """What lowering finds in the statements that are sound, and that no faulty one bears on."""
         doubtful = self.outline.faulty
-        equations = tuple(e for e in spec.equations if not names_in([e.expr]) & doubtful)
-        doubtful = doubtful | names_in(e.expr for e in spec.equations if e not in equations) & set(spec.states)
+        equations = tuple(e for e in spec.equations if not names_in([e.named]) & doubtful)
+        doubtful = doubtful | names_in(e.named for e in spec.equations if e not in equations) & set(spec.states)
         conditions = tuple(c for c in spec.conditions if not (names_in([c.point]) | {c.state}) & doubtful)
         inputs = {name: Input(name, None) for name in self.outline.faulty} | dict(spec.parameters)
         lost_interval = spec.interval is None or bool(names_in(spec.interval) & doubtful)

@@ -51,7 +51,7 @@ def _caputo_losses(system: System) -> Iterator[Diagnostic]:
         return
     values, starts = model.nominal(), dict(zip(form.names, system.start, strict=True))
     for equation in model.spec.equations:
-        terms = [(model.spec.numeric(n.args[0])(values), n) for n in nodes([equation.expr]) if isinstance(n, Caputo)]
+        terms = [(model.spec.numeric(n.args[0])(values), n) for n in nodes([equation.named]) if isinstance(n, Caputo)]
         for order, term in terms:
             state = term.args[1].name
             is_lower = order < model.spec.numeric(form.highest[state])(values)

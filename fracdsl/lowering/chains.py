@@ -13,7 +13,7 @@ from sympy import Expr, S, Symbol
 from fracdsl.diagnostics import Diagnostic, ModelError, Place, counted, error, listing
 from fracdsl.expressions import linear_parts, names_in, nodes, substitute, unmarked
 from fracdsl.functions import Gamma, RiemannLiouville
-from fracdsl.lowering.elimination import Singular, eliminate
+from fracdsl.lowering.elimination import Singular, eliminate, vanishes
 from fracdsl.model import Spec
 from fracdsl.system import ELAPSED, Form, Unknown
 
@@ -79,7 +79,7 @@ class Chains:
         return faults
 
     def place(self, derivative: Expr) -> Place:
-        return next(equation.place for equation in self.spec.equations if derivative in nodes([equation.expr]))
+        return next(equation.place for equation in self.spec.equations if derivative in nodes([equation.named]))
 
 
 def _levels(orders: Sequence[float]) -> tuple[int, tuple[Level | None, ...]]:
@@ -138,33 +138,30 @@ class _Links:
 
 def build_form(spec: Spec, shape: Shape) -> Form:
     links = _Links(spec, shape)
-    rows = links.rows([equation.expr for equation in spec.equations])
+    rows = links.rows([equation.named for equation in spec.equations])
     if faults := _row_faults(spec, rows) or _count_faults(spec, links):
         raise ModelError(faults)
     try:
         solved, pivots = eliminate(list(filter(None, rows)))
+        divisors = dict(zip(spec.inlined(unmarked(pivots)), pivots.values(), strict=True))
+        for divisor, row in divisors.items():
+            if vanishes(divisor):  # which its definitions hid
+                raise Singular(row)
     except Singular as fault:
         message = "this equation follows from the others or contradicts them, so they do not determine the states"
         raise ModelError([error("singular-equations", message, place=spec.equations[fault.row].place)]) from None
-    marked = links.right_sides(solved)
-    rhs = named = unmarked(marked)
-    if any(equation.named != equation.expr for equation in spec.equations):
-        named_rows = links.rows([equation.named for equation in spec.equations])
-        if None not in named_rows:
-            named = unmarked(links.right_sides(eliminate(list(filter(None, named_rows)))[0]))
     fixed = {*spec.parameters, *spec.starts}
-    constant = {pivot: row for pivot, row in pivots if not pivot.is_number and names_in([pivot]) <= fixed}
+    constant = tuple((d, row) for d, row in divisors.items() if not d.is_number and names_in([d]) <= fixed)
     highest = {state: links.highest[state] for state in spec.states}
-    checked = tuple(zip(unmarked(constant), constant.values(), strict=True))
-    return Form(spec, links.unknowns, rhs, named, marked, highest, tuple(links.singular), checked)
+    return Form(spec, links.unknowns, links.right_sides(solved), highest, tuple(links.singular), constant)
 
 
 def equation_faults(spec: Spec, shape: Shape, doubtful: Collection[str]) -> tuple[Form, list[Diagnostic]]:
     """The faults of single equations whose states are not in doubt, and a form that has the unknowns alone."""
     links = _Links(spec, shape)
-    rows = links.rows([equation.expr for equation in spec.equations])
-    unsure = {e.place for e in spec.equations if any(name in doubtful for name in names_in([e.expr]))}
-    form = Form(spec, links.unknowns, (), (), (), links.highest, (), ())
+    rows = links.rows([equation.named for equation in spec.equations])
+    unsure = {e.place for e in spec.equations if any(name in doubtful for name in names_in([e.named]))}
+    form = Form(spec, links.unknowns, (), links.highest, (), ())
     return form, [fault for fault in _row_faults(spec, rows) if fault.place not in unsure]
 
 

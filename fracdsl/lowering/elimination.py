@@ -1,10 +1,14 @@
 """Solves the equations for the highest derivatives, dividing only by what must not vanish anyway where it can."""
 
+import random
 from collections import defaultdict
 from collections.abc import Sequence
 
 import sympy
 from sympy import Expr, S
+
+from fracdsl.expressions import names_in, nodes, numeric
+from fracdsl.functions import Abs, Extreme, Stepwise
 
 Row = dict[Expr, Expr]  # {unknown: coefficient, 1: the rest}, whose sum is zero
 _LARGEST_DETERMINANT = 4
@@ -15,7 +19,7 @@ class Singular(Exception):
         self.row = row
 
 
-def eliminate(equations: Sequence[Row]) -> tuple[dict[Expr, Expr], list[tuple[Expr, int]]]:
+def eliminate(equations: Sequence[Row]) -> tuple[dict[Expr, Expr], dict[Expr, int]]:
     """{unknown: its value}, and each divisor with the index of its equation."""
     rows = {
         index: {k: c for k, c in row.items() if c is not S.Zero or k is S.One} for index, row in enumerate(equations)
@@ -25,21 +29,21 @@ def eliminate(equations: Sequence[Row]) -> tuple[dict[Expr, Expr], list[tuple[Ex
         for unknown in _unknowns(row):
             users[unknown].add(index)
     steps: list[tuple[Expr, Row]] = []
-    divisors: list[tuple[Expr, int]] = []
+    divisors: dict[Expr, int] = {}
 
     def pivot_on(index: int, unknown: Expr) -> None:
         row = rows.pop(index)
         for other in _unknowns(row):
             users[other].discard(index)
         divisor = row.pop(unknown)
-        divisors.append((divisor, index))
+        divisors[divisor] = index
         value = {key: _quotient(-coefficient, divisor) for key, coefficient in row.items()}
         steps.append((unknown, value))
         for user in sorted(users.pop(unknown)):
             factor = rows[user].pop(unknown)
             for key, coefficient in value.items():
                 total = rows[user].get(key, S.Zero) + factor * coefficient
-                if key is not S.One and sympy.cancel(total) == 0:
+                if key is not S.One and vanishes(total):
                     rows[user].pop(key, None)
                     users[key].discard(user)
                 else:
@@ -63,12 +67,21 @@ def eliminate(equations: Sequence[Row]) -> tuple[dict[Expr, Expr], list[tuple[Ex
         else:
             solved, determinant = _cramer([rows.pop(index) for index in block], block[-1])
             steps += [(unknown, {S.One: value}) for unknown, value in solved.items()]
-            divisors.append((determinant, block[0]))
+            divisors[determinant] = block[0]
 
     values = {S.One: S.One}
     for unknown, value in reversed(steps):
         values[unknown] = sympy.Add(*(coefficient * values[key] for key, coefficient in value.items()))
     return values, divisors
+
+
+def vanishes(expr: Expr) -> bool:
+    """Whether it is zero at all values, judged at one point that no model singles out. Expanding could take for ever."""
+    point = {name: 0.3 + 0.6 * random.Random(name).random() for name in names_in([expr])}
+    terms = [numeric(term)(point) for term in sympy.Add.make_args(expr)]
+    # A step function may be zero there, and only there.
+    is_smooth = not any(isinstance(node, Stepwise | Extreme | Abs) for node in nodes([expr]))
+    return expr == 0 or (is_smooth and len(terms) > 1 and abs(sum(terms)) < 1e-14 * sum(map(abs, terms)))
 
 
 def _unknowns(row: Row) -> list[Expr]:
@@ -95,7 +108,7 @@ def _cramer(rows: Sequence[Row], last: int) -> tuple[dict[Expr, Expr], Expr]:
         raise Singular(last)
     matrix = sympy.Matrix([[row.get(unknown, 0) for unknown in unknowns] for row in rows])
     determinant = matrix.det(method="laplace")
-    if sympy.cancel(determinant) == 0:
+    if vanishes(determinant):
         raise Singular(last)
     values = matrix.adjugate(method="laplace") * sympy.Matrix([-row[S.One] for row in rows])
     return {unknown: value / determinant for unknown, value in zip(unknowns, values, strict=True)}, determinant

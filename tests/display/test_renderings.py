@@ -7,7 +7,7 @@ from fracdsl.display.document import Code, Math, Paragraph, Section, Table, Verd
 from fracdsl.display.figures import Gallery, figure_bytes, label, literal, panels
 from fracdsl.display.notation import LATEX
 from fracdsl.display.typeset import joined, typeset
-from fracdsl.files import csv_text
+from fracdsl.files import csv_chunks
 
 HOSTILE = "<b onclick=x>[bold]a[/bold] \x1b[2J \\input{x} $5 & 50% *b* [l](u) `c` #"
 SECTIONS = [
@@ -72,7 +72,7 @@ def test_text_stays_text_on_a_terminal():
 
 
 def test_text_stays_text_in_a_spreadsheet():
-    assert csv_text({"=a": ["@b", -0.1, float("nan")]}).splitlines() == ["'=a", "'@b", "-0.1", '""']
+    assert "".join(csv_chunks({"=a": ["@b", -0.1, float("nan")]})).splitlines() == ["'=a", "'@b", "-0.1", '""']
 
 
 def test_any_name_labels_a_figure():

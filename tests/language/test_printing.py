@@ -69,6 +69,6 @@ def test_a_printed_model_parses_back_to_itself(values, end):
     model = fracdsl.parse(TEXT).set(values).until(end)
     again = fracdsl.parse(str(model))
     assert again.values == pytest.approx(model.values, rel=0, abs=0, nan_ok=True)
-    assert [e.expr for e in again.spec.equations] == [e.expr for e in model.spec.equations]
+    assert [e.named for e in again.spec.equations] == [e.named for e in model.spec.equations]
     assert again.interval == model.interval and str(again) == str(model) and "# kept" in str(again)
     assert [y for y in lower(again).start if not math.isnan(y)] == [y for y in lower(model).start if not math.isnan(y)]

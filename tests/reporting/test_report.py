@@ -17,9 +17,9 @@ from fracdsl.reporting.writing import write_document
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 AWKWARD = r"""model awkward "50% & \input{x} <b>é 中 β₁ ~^ [a]"
 t in [0, 1]
-скорость_1 = 2 "a_b $ # { }"
+ж_1 = 2 "a_b $ # { }"
 _x__y = 1e-9
-D^0.5 é = -скорость_1*é + (_x__y if t < 0.5 else abs(t)) + (SUM)/(1 + SUM)
+D^0.5 é = -ж_1*é + (_x__y if t < 0.5 else abs(t)) + (SUM)/(1 + SUM)
 é(0) = 1
 """.replace("SUM", " + ".join(f"sin({k}*t)^2" for k in range(1, 16)))
 
