@@ -127,12 +127,14 @@ def _on_cluster(work: Work, items: Sequence[Any], cluster: Any) -> Generator[tup
 
 def _connect(cluster: Any) -> Any:
     from distributed import Client
+    from distributed.comm import get_address_host
 
     address = getattr(cluster, "scheduler_address", cluster)
     hint = "give the address of a running Dask scheduler, such as tcp://127.0.0.1:8786"
     if not (isinstance(address, str) and address.strip()):  # with no address, Dask would start a cluster of its own
         raise bad_input("no-cluster", f"'{address}' is no address", hint)
     try:
+        get_address_host(address)  # a client that is given a malformed address hangs as it is closed
         return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as fault:
         raise bad_input("no-cluster", f"cannot reach a scheduler at '{address}': {fault}", hint) from None

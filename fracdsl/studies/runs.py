@@ -18,7 +18,7 @@ MOST_NUMBERS = 100_000_000  # that a study keeps
 
 def chosen_inputs(model: Model, names: Iterable[str] | str) -> tuple[Model, tuple[str, ...]]:
     """Inputs as the model spells them, each once, and a model that has them all."""
-    spelled = {}
+    spelled: dict[str, None] = {}
     for written in names.split(",") if isinstance(names, str) else names:
         model, name = model.with_input(written)
         spelled[name] = None

@@ -5,16 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from fracdsl.diagnostics import ComputationError, ModelError, bad_input, listing
 from fracdsl.model import Model
 from fracdsl.options import number, whole
 from fracdsl.studies.parallel import map_work
 from fracdsl.studies.runs import Runner, chosen_inputs, study_points
+from fracdsl.studies.sensitivity_figures import ByInput
 from fracdsl.studies.sensitivity_global import LEAST_SAMPLES, global_indices
 from fracdsl.studies.sensitivity_local import RTOL, log_sensitivity
-from fracdsl.studies.sensitivity_results import ByInput, GlobalSensitivity, Sensitivity
+from fracdsl.studies.sensitivity_results import GlobalSensitivity, Sensitivity
 
 DEFAULT_SAMPLES = 1024
 MOST_RUNS = 2_000_000
@@ -57,7 +56,6 @@ def sensitivity(
     model = model.set({name: value for name, value in model.nominal().items() if name in names and name in model.unset})
     runner = Runner(names, study_points(model, at, points, runs), options)
     found, notes = global_indices(model, runner, size, whole("seed", seed, 0, 2**63 - 1), **where)
-    doubts = found.error[np.isfinite(found.error)]
     return GlobalSensitivity(
         model=model,
         diagnostics=tuple(notes),
@@ -66,7 +64,7 @@ def sensitivity(
         total=_named(model, names, found.total),
         prcc=_named(model, names, found.prcc),
         samples=found.samples,
-        sampling_error=float(np.sqrt(np.mean(doubts**2))) if doubts.size else 0.0,
+        sampling_error=found.error,
         fixed=tuple(name for name in model.spec.parameters if name not in names),
     )
 

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fracdsl.diagnostics import Diagnostic, counted, error, failure, listing
+from fracdsl.diagnostics import Diagnostic, counted, error, failure, listing, warning
 from fracdsl.display.document import digits
 from fracdsl.model import Model
 from fracdsl.studies.parallel import map_work
 from fracdsl.studies.runs import Runner, require_some, shared_warnings
 
 LEAST_SAMPLES = 16
+ROUGH = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +24,7 @@ class Indices:
     first: np.ndarray
     total: np.ndarray
     prcc: np.ndarray
-    error: np.ndarray  # of the total indices, from sampling: half the gap between the sample's two halves
+    error: float  # of a Sobol index, from sampling: half the usual gap between the sample's two halves
     samples: int
 
 
@@ -65,7 +66,11 @@ def global_indices(
         for k in range(len(model.spec.outputs))
     ]
     first_order, total, prcc, doubt = np.stack(found, axis=2)
-    return Indices(first_order, total, prcc, doubt, rows.size), notes
+    sampling_error = float(np.sqrt(np.nanmean(doubt**2))) if np.isfinite(doubt).any() else 0.0
+    if sampling_error > ROUGH:
+        message = f"the Sobol indices are rough: sampling leaves an error of about {digits(sampling_error, 1)}"
+        notes.append(warning("few-samples", message, "raise --samples, or narrow ranges in which a few runs go wild"))
+    return Indices(first_order, total, prcc, sampling_error, rows.size), notes
 
 
 def _indices(design: np.ndarray, values: np.ndarray, noise: float) -> np.ndarray:
@@ -78,7 +83,7 @@ def _indices(design: np.ndarray, values: np.ndarray, noise: float) -> np.ndarray
     if varies.any():
         values, half = values[:, :, varies], len(values) // 2
         first, total = _sobol(values)
-        doubt = np.abs(_sobol(values[:half])[1] - _sobol(values[half:])[1]) / 2
+        doubt = np.sqrt(np.mean(np.subtract(_sobol(values[:half]), _sobol(values[half:])) ** 2, axis=0)) / 2
         prcc = partial_rank_correlations(
             design[:, :2].reshape(2 * len(values), -1), values[:, :2].reshape(2 * len(values), -1)
         )
@@ -89,11 +94,12 @@ def _indices(design: np.ndarray, values: np.ndarray, noise: float) -> np.ndarray
 def _sobol(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from scipy.stats import sobol_indices
 
-    runs = values.transpose(1, 2, 0).copy()  # SciPy centres them in place
+    # SciPy fails on one input at one point, so the last point goes in twice.
+    runs = np.concatenate([values, values[:, :, -1:]], axis=2).transpose(1, 2, 0)
     with warnings.catch_warnings(action="ignore"):  # half a sample may not vary
         found = sobol_indices(func={"f_A": runs[0], "f_B": runs[1], "f_AB": runs[2:]}, n=len(values))
     shape = (runs.shape[1], len(runs) - 2)
-    return np.reshape(found.first_order, shape).T, np.reshape(found.total_order, shape).T
+    return np.reshape(found.first_order, shape)[:-1].T, np.reshape(found.total_order, shape)[:-1].T
 
 
 def partial_rank_correlations(inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:

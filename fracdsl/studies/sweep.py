@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from fracdsl.diagnostics import Diagnostic, bad_input, counted, error, listing, warning
-from fracdsl.display.document import Block, Math, Paragraph, Picture, Section, Table, Verdict, Words, digits
+from fracdsl.display.document import Block, Math, Paragraph, Picture, Section, Table, Verdict, Words, digits, listed
+from fracdsl.files import Columns
 from fracdsl.language import constant
 from fracdsl.model import Model
 from fracdsl.result import Result
@@ -45,7 +46,7 @@ class Sweep(Result):
         runs = [{key: getattr(run, key) for key in ("parameters", "values", "r0", "failure")} for run in self.runs]
         return {"points": self.points, "runs": runs}
 
-    def columns(self) -> Mapping[str, Sequence[Any]]:
+    def columns(self) -> Columns:
         """A row for each run and point."""
         size, blank = self.points.size, np.full(self.points.size, math.nan)
         table = {name: np.repeat([run.parameters[name] for run in self.runs], size) for name in self.varied}
@@ -54,16 +55,16 @@ class Sweep(Result):
         table[self.model.spec.variable.name] = np.tile(self.points, len(self.runs))
         for name in self.model.spec.outputs:
             table[name] = np.concatenate([run.values[name] if run.values else blank for run in self.runs])
-        return table  # type: ignore[return-value]
+        return table
 
     def sections(self) -> list[Section]:
         failed = sum(run.values is None for run in self.runs)
-        finding = f"{counted(len(self.runs), 'run')}, " + (f"{failed:,} failed" if failed else "all solved")
-        spans = [f"{name} from {digits(min(values))} to {digits(max(values))}" for name, values in self.varied.items()]
-        blocks: list[Block] = [Verdict("Sweep", finding, "bad" if failed else "good", f"Over {listing(spans)}")]
+        finding = f"{len(self.runs):,}, " + (f"of which {failed:,} failed" if failed else "all solved")
+        spans = listed((Math(name), " from ", min(values), " to ", max(values)) for name, values in self.varied.items())
+        blocks: list[Block] = [Verdict("Runs", finding, "bad" if failed else "good", ("Over ", spans))]
         blocks += self._table()
         if failed < len(self.runs):
-            caption = f"The solution as {listing(self.varied)} {'varies' if len(self.varied) == 1 else 'vary'}."
+            caption = ("The solution over ", listed(map(Math, self.varied)), ".")
             blocks.append(Picture(partial(sweep_figure, self), caption))
         return [Section("Sweep", blocks)]
 
@@ -81,7 +82,7 @@ class Sweep(Result):
             rows.append([*run.parameters.values(), *[run.r0] * with_r0, *ends])
         where = Math(f"{self.model.spec.variable} = {digits(self.points[last])}")
         some = "" if count <= SHOWN_RUNS else f", for {len(rows)} of the runs (-o writes all)"
-        header = [*map(Math, self.varied), *["R₀"] * with_r0, *map(Math, names)]
+        header: list[Words] = [*map(Math, self.varied), *["R₀"] * with_r0, *map(Math, names)]
         return [Paragraph(("Values at ", where, f"{some}:")), Table(header, rows)]
 
 
@@ -101,10 +102,8 @@ def sweep(
 ) -> Sweep:
     """Solve for all combinations of values: `vary={"alpha": [0.8, 1], "beta": "0.1:0.9:9", "I(0)": "10%"}`."""
     model, varied = _varied(model.until(until), vary)
-    if (count := math.prod(map(len, varied.values()))) > MOST_RUNS:
-        raise bad_input("limit", f"that is {count:,} runs, and the limit is {MOST_RUNS:,}")
     model = model.set({name: varied[name][0] for name in model.unset if name in varied})
-    report = study_points(model, at, points, count)
+    report = study_points(model, at, points, math.prod(map(len, varied.values())))
     runner = Runner(tuple(varied), report, {"rtol": rtol, "atol": atol, "method": method, "steps": steps})
     grid = list(itertools.product(*varied.values()))
     found = map_work(partial(_run, runner), model, grid, description="Sweeping", jobs=jobs, cluster=cluster)
@@ -144,21 +143,28 @@ def _varied(model: Model, vary: Mapping[str, str | Iterable[float]]) -> tuple[Mo
         model, name = model.with_input(written)
         if name in varied:
             raise bad_input("bad-option", f"'{name}' is varied twice")
-        values = (
-            _values(model, name, given.strip())
-            if isinstance(given, str)
-            else np.ravel(given if np.ndim(given) or np.isscalar(given) else [*given]).tolist()
-        )
-        if not values:
-            raise bad_input("bad-option", f"there are no values for '{name}'", FORMS)
-        varied[name] = [model.set({name: value}).values[name] for value in values]
+        varied[name] = _written(model, name, given.strip()) if isinstance(given, str) else _given(name, given)
+        if (count := math.prod(map(len, varied.values()))) > MOST_RUNS:
+            raise bad_input("limit", f"that is at least {count:,} runs, and the limit is {MOST_RUNS:,}")
     return model, varied
 
 
-def _values(model: Model, name: str, text: str) -> list[float]:
+def _given(name: str, given: Iterable[float]) -> list[float]:
+    try:
+        values = np.fromiter(itertools.islice(given, MOST_RUNS + 1), float)
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if not (values.size and np.isfinite(values).all()):
+        raise bad_input("bad-option", f"the values of '{name}' must be a list of finite numbers")
+    return values.tolist()
+
+
+def _written(model: Model, name: str, text: str) -> list[float]:
     """The values that a text stands for, as the decimals that a person would write: 0.3, not 0.30000000000000004."""
 
     def number(part: str) -> Fraction:
+        if not part.strip():
+            raise bad_input("bad-option", f"a value of '{name}' is missing in '{text}'", FORMS)
         return Fraction(repr(float(constant(part.strip(), f"each value of '{name}'"))))
 
     if text.endswith("%"):
@@ -168,7 +174,7 @@ def _values(model: Model, name: str, text: str) -> list[float]:
             raise bad_input("bad-option", f"cannot vary '{name}' by {text}: {reason}", FORMS)
         return [float(Fraction(repr(value)) * (1 + side * share)) for side in (-1, 0, 1)]
     if ":" not in text:
-        return [float(number(part)) for part in text.split(",")]
+        return [float(number(part)) for part in text.rstrip(",").split(",")]
     parts = text.split(":")
     if len(parts) < 3 or [part.strip() for part in parts[3:]] not in ([], ["log"]):
         raise bad_input("bad-option", f"cannot read '{text}' as the values of '{name}'", FORMS)
@@ -177,7 +183,9 @@ def _values(model: Model, name: str, text: str) -> list[float]:
         message = f"in from:to:count, the count must be a whole number between 2 and {MOST_RUNS:,}, not {parts[2]}"
         raise bad_input("bad-option", message)
     if len(parts) == 3:
-        return [float(first + (last - first) * k / (count - 1)) for k in range(int(count))]
+        gap = (last - first) / (count - 1)
+        start, step = first.numerator * gap.denominator, gap.numerator * first.denominator
+        return [(start + k * step) / (first.denominator * gap.denominator) for k in range(int(count))]
     if first * last <= 0:
         raise bad_input("bad-option", f"the ends of '{text}' must have one sign, and not be 0")
     return [float(f"{value:.14g}") for value in np.geomspace(float(first), float(last), int(count))]
@@ -186,8 +194,8 @@ def _values(model: Model, name: str, text: str) -> list[float]:
 def _failures(runs: Sequence[Run]) -> Iterator[Diagnostic]:
     if failed := [run for run in runs if run.failure]:
         where = listing(f"{name} = {digits(value)}" for name, value in failed[0].parameters.items())
-        which = "the run" if len(failed) == 1 else f"{len(failed):,} runs failed; the first"
-        yield error("run-failed", f"{which} with {where} failed: {failed[0].failure}")
+        which = "the run failed" if len(failed) == 1 else f"{len(failed):,} runs failed, the first"
+        yield error("run-failed", f"{which} at {where}: {failed[0].failure}")
 
 
 def _beyond_ranges(model: Model, varied: Mapping[str, Sequence[float]]) -> Iterator[Diagnostic]:

@@ -44,8 +44,9 @@ def read_body(header: Header) -> Body:
             column.cells.append(cell)
         if not empty or resembles_time(time):
             end = len(numbers)
-    for kept in (numbers, *(column.cells for column in columns)):
-        del kept[end:]
+    del numbers[end:]
+    for column in columns:
+        del column.cells[end:]
     split = 1 + len(header.wanted)
     return Body(columns[0], columns[1:split], columns[split:], preamble)
 

@@ -9,7 +9,7 @@ from typing import TypedDict, Unpack
 import numpy as np
 
 from fracdsl.diagnostics import Diagnostic, Place, bad_input, counted, listing, warning
-from fracdsl.display.document import Block, Code, Paragraph, Table, digits
+from fracdsl.display.document import Block, Code, Paragraph, Table, Words, digits
 from fracdsl.model import Model
 from fracdsl.options import choice
 from fracdsl.studies.data.columns import Body, read_body
@@ -178,8 +178,8 @@ def _description(
     source = (Code(sheet.file), f", sheet '{sheet.name}'" if sheet.name else "")
     time = f"Time is column {quoted(body.time.name)}{counting and ', counted '}{counting}."
     unused = f" Left out: {listing(map(quoted, left_out))}." if left_out else ""
-    rows = [
-        [one.column, Code(one.target), one.values.size, f"{digits(one.times[0])} to {digits(one.times[-1])}"]
+    rows: list[list[Words]] = [
+        [one.column, Code(one.target), one.values.size, (float(one.times[0]), " to ", float(one.times[-1]))]
         for one in series
     ]
     credit = [Paragraph(f"Bundled example. {' '.join(body.preamble)}")] if sheet.bundled else []

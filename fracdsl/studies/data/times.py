@@ -112,7 +112,7 @@ def _dates(column: Column, chosen: str | None) -> tuple[str | None, list[datetim
     numeric = [bool(re.match(r"\d\d?[-/. ]+\d\d?[-/. ]", text)) for text in texts]
     readings, stops = {}, []
     for order in [DATE_ORDERS[chosen]] if chosen else _ORDERS if any(numeric) else _ORDERS[:1]:
-        moments = []
+        moments: list[datetime] = []
         for text in texts:
             if not (moment := _moment(text, order)):
                 stops.append(len(moments))

@@ -26,7 +26,8 @@ def fit_figure(local: Linearisation, whole: WholeOrderFit | None, banded: bool) 
     across = min(len(shown), 3) if len(shown) != 4 else 2
     down = math.ceil(len(shown) / across)
     figure, axes = panels(2 * across * down, across, height=2.3)
-    axes[0].get_gridspec().set_height_ratios([2.6, 1] * down)
+    if grid := axes[0].get_gridspec():
+        grid.set_height_ratios([2.6, 1] * down)
     residuals = problem.split(-problem.loss.residuals(optimum.predicted, problem.data))
     for k in range(across * down):
         top, below = (axes[(2 * (k // across) + row) * across + k % across] for row in (0, 1))
@@ -41,7 +42,13 @@ def fit_figure(local: Linearisation, whole: WholeOrderFit | None, banded: bool) 
         below.axhline(0, color=COLOURS[0], linewidth=1)
         name = label(shown[k].output) if shown[k].since is None else f"growth of {label(shown[k].output)}"
         same = shown[k].column.casefold() == shown[k].output.casefold()
-        top.set_ylabel(name if same else f"{literal(shown[k].column)} ({name})")
+        top.set_ylabel(
+            name
+            if same and shown[k].output in problem.model.states
+            else literal(shown[k].column)
+            if same
+            else f"{literal(shown[k].column)} ({name})"
+        )
         below.set(xlabel=label(problem.model.spec.variable.name), ylabel=problem.loss.residual.replace(" ", "\n"))
         top.tick_params(labelbottom=False)
     shared_legend(figure, axes)
@@ -69,7 +76,7 @@ def _curves(panel: "Axes", local: Linearisation, whole: WholeOrderFit | None, se
     decades = start >= 0 and first > 0 and last > 30 * middle
     if decades:
         panel.set_xscale("log")
-    if problem.loss.residual.startswith(("log", "relative")) and 0 < 100 * series.values.min() < series.values.max():
+    if problem.loss.proportional and 0 < 100 * series.values.min() < series.values.max():
         panel.set_yscale("log")
     if series.since is None:
         times = np.geomspace(first, last, CURVE_POINTS) if decades else np.linspace(start, last, CURVE_POINTS)
@@ -80,10 +87,8 @@ def _curves(panel: "Axes", local: Linearisation, whole: WholeOrderFit | None, se
     if banded:
         slopes = optimum.derivatives(lambda values: curve.predict(values, RTOL))
         reach = local.quantile * np.sqrt(np.abs(np.sum(slopes @ local.covariance * slopes, axis=1)))
-        band = {"color": COLOURS[0], "alpha": 0.2, "linewidth": 0, "label": "95% band"}
-        panel.fill_between(series.times, fitted - reach, fitted + reach, **band)
+        low, high = fitted - reach, fitted + reach
+        panel.fill_between(series.times, low, high, color=COLOURS[0], alpha=0.2, linewidth=0, label="95% band")
     if whole and whole.optimum.cost > optimum.cost * (1 + 1e-6):
         plain = replace(whole.optimum.problem, series=(series,)).predict(whole.optimum.values, RTOL)
-        panel.plot(
-            series.times, plain, "--", color=COLOURS[1], linewidth=1.1, label="best fit without memory", scaley=False
-        )
+        panel.plot(series.times, plain, "--", color=COLOURS[1], linewidth=1.1, label="no memory", scaley=False)

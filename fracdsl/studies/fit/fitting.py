@@ -11,6 +11,7 @@ import numpy as np
 from fracdsl.diagnostics import (
     ComputationError,
     Diagnostic,
+    FracdslError,
     ModelError,
     bad_input,
     counted,
@@ -19,6 +20,7 @@ from fracdsl.diagnostics import (
     listing,
     warning,
 )
+from fracdsl.display.document import digits
 from fracdsl.files import FileName, check_target, write_whole
 from fracdsl.lowering import lower
 from fracdsl.model import Model
@@ -26,13 +28,14 @@ from fracdsl.options import choice, report_points, whole
 from fracdsl.progress import progress
 from fracdsl.solver import solve
 from fracdsl.studies.data import Data, DataOptions, Observations, read_observations
+from fracdsl.studies.fit.axes import axes_of
 from fracdsl.studies.fit.losses import LOSSES, check_data
 from fracdsl.studies.fit.memory import LEVEL, ROUNDING, WholeOrderFit, chance, whole_orders
 from fracdsl.studies.fit.outcome import Fit
 from fracdsl.studies.fit.polish import RTOL, Optimum, polish
 from fracdsl.studies.fit.problem import Problem
 from fracdsl.studies.fit.residuals import dependence, unequal_scatter
-from fracdsl.studies.fit.search import MOST_VALUES, Minimum, Search
+from fracdsl.studies.fit.search import MOST_STEPS, MOST_VALUES, Minimum, Search
 from fracdsl.studies.fit.uncertainty import Estimate, linearise, rival, undetermined
 from fracdsl.studies.runs import chosen_inputs
 
@@ -102,9 +105,16 @@ def _best(
 
 
 def _no_start(problem: Problem) -> ComputationError:
-    reasons = [fault.message for fault in problem.faults.values() if fault.code != "bad-value"]
-    reason = reasons[0] if reasons else "the output that the data measure has no real value"
-    return failure("no-start", f"the model could not be solved from any start: {reason}", "give or narrow the ranges")
+    """Solve once more, at likely values, to say what goes wrong."""
+    values = np.clip([axis.size for axis in axes_of(problem)], *problem.bounds)
+    try:
+        problem.outputs(values, RTOL, MOST_STEPS)
+        reason = "the output that the data measure has no finite value"
+    except FracdslError as fault:
+        reason = fault.diagnostics[0].message
+    where = listing(f"{name} = {digits(value, 3)}" for name, value in problem.named(values).items())
+    message = f"the model could not be solved from any start; with {where}, {reason}"
+    return failure("no-start", message, "give ranges within which it can be")
 
 
 def _whole_order_fit(fractional: Optimum, seed: int, advance: Callable[[float], None]) -> WholeOrderFit | None:

@@ -30,6 +30,10 @@ class Loss:
     by_likelihood: bool = False  # the residuals are the signed roots of the deviance's terms
     least_dispersion: float = 0.0
 
+    @property
+    def proportional(self) -> bool:
+        return self.deviation is _proportional
+
     def slopes(self, model: np.ndarray, data: np.ndarray) -> np.ndarray:
         """Each residual's derivative by the model's value."""
         deviation = self.deviation(model, data)
@@ -86,8 +90,8 @@ LOSSES = {
         _relative,
         _proportional,
         _lognormal,
-        admits=lambda data: data != 0,
-        needs="values other than 0",
+        admits=lambda data: data * np.sign(data.sum()) > 0,
+        needs="values of one sign, and not 0",
         by_likelihood=True,
     ),
     "log": Loss(

@@ -1,6 +1,6 @@
 """What a fit found, for programs and for people."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from fracdsl.diagnostics import Diagnostic, counted, listing
-from fracdsl.display.document import Block, Math, Paragraph, Picture, Section, Table, Verdict, Words, digits
+from fracdsl.display.document import Block, Math, Paragraph, Picture, Section, Table, Verdict, Words, digits, listed
+from fracdsl.files import Columns
 from fracdsl.model import Model
 from fracdsl.result import Result
 from fracdsl.studies.data import Observations
@@ -63,15 +64,14 @@ class Fit(Result):
             }
         return found | {"points": self.points, "values": self.values}
 
-    def columns(self) -> Mapping[str, Sequence[Any]]:
-        table = {self.model.spec.variable.name: self.points, **self.values}
-        return {name: column.tolist() for name, column in table.items()}
+    def columns(self) -> Columns:
+        return {self.model.spec.variable.name: self.points, **self.values}
 
     def sections(self) -> list[Section]:
         banded = any(estimate.interval for estimate in self.parameters.values())
-        caption = f"The data and the fit{', with its 95% confidence band' * banded}. Below, data minus fit."
+        caption = f"The data and the fit{', with its 95% confidence band' * banded}. Below, the residuals."
         picture = Picture(partial(fit_figure, self.local, self.integer, banded), caption)
-        blocks = [self._quality(), *self._memory(), self._estimates(), *self._comparison(), picture]
+        blocks = [*self._memory(), self._quality(), self._estimates(), *self._comparison(), picture]
         return [Section("Fit", blocks), Section("Data", self.observations.blocks)]
 
     def __repr__(self) -> str:
@@ -79,9 +79,10 @@ class Fit(Result):
 
     def _quality(self) -> Verdict:
         loss, count = self.local.optimum.problem.loss, self.observations.count
-        reason = f"On {counted(count, 'value')}, AIC {digits(self.aic, 5)}"
+        reason: Words = (f"On {counted(count, 'value')}, with AIC ", Math(digits(self.aic, 5)))
         if self.local.dispersion > 1.5 * loss.least_dispersion > 0:
-            reason += f"; the variance is {digits(self.local.dispersion, 2)} times Poisson's, as the errors allow"
+            excess = Math(digits(self.local.dispersion, 3))
+            reason = (reason, ". The variance is ", excess, " times Poisson's, and the errors allow for that")
         return Verdict(loss.total, self.sse, "plain", reason)
 
     def _memory(self) -> list[Block]:
@@ -95,14 +96,14 @@ class Fit(Result):
         if self.memory == "needed":
             reason = f"A fractional order fits better than {whole}, by more than chance would give ({odds})"
             return [Verdict("Memory", "needed", "good", reason)]
-        reason = f"{whole.capitalize()} fits as well, within the noise ({odds}), with {counted(len(orders), 'parameter')} less"
+        reason = f"{whole.capitalize()} fits as well, within the noise ({odds}), and is simpler"
         return [Verdict("Memory", "not needed", "plain", reason)]
 
     def _estimates(self) -> Table:
         rows: list[list[Words]] = []
         for name, found in self.parameters.items():
-            stderr = None if found.stderr is None else digits(found.stderr, 3)
-            interval = found.interval and f"{digits(found.interval[0], 5)} to {digits(found.interval[1], 5)}"
+            stderr = found.stderr and float(digits(found.stderr, 3))
+            interval = found.interval and _interval(*found.interval)
             rows.append([Math(name), found.value, stderr, interval])
         return Table(["Learned", "Value", "Standard error", "95% interval"], rows)
 
@@ -110,6 +111,12 @@ class Fit(Result):
         if self.integer is None or all(self.model.values[k] == v for k, v in self.integer.orders.items()):
             return []
         plain = self.integer.optimum
-        values = listing(f"{name} = {digits(value, 4)}" for name, value in self.integer.values.items())
-        total = f"{plain.problem.loss.total} {digits(plain.cost)}, AIC {digits(aic(plain), 5)}"
-        return [Paragraph(f"The best fit without memory has {values}. {total}.")]
+        values = listed(Math(f"{name} = {digits(value, 4)}") for name, value in self.integer.values.items())
+        total = (f". {plain.problem.loss.total} ", plain.cost, ", AIC ", Math(digits(aic(plain), 5)), ".")
+        return [Paragraph(("The best fit without memory has ", values, total))]
+
+
+def _interval(low: float, high: float) -> Words:
+    """With digits enough to tell the ends apart."""
+    count = next((count for count in range(5, 12) if digits(low, count - 1) != digits(high, count - 1)), 12)
+    return Math(digits(low, count)), " to ", Math(digits(high, count))

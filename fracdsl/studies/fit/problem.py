@@ -1,20 +1,18 @@
 """A fit as a function: from values of the learned inputs to the model's counterpart of each measurement."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fracdsl.diagnostics import Diagnostic, FracdslError, bad_input
+from fracdsl.diagnostics import FracdslError, bad_input
 from fracdsl.lowering import lower
 from fracdsl.model import Model
 from fracdsl.solver import solve
 from fracdsl.studies.data import Series
 from fracdsl.studies.fit.losses import Loss
-
-Outputs = Callable[[np.ndarray], Mapping[str, np.ndarray]]
 
 LEAST_ORDER = 0.01
 
@@ -40,7 +38,6 @@ class Problem:
     names: tuple[str, ...]
     series: tuple[Series, ...]
     loss: Loss
-    faults: dict[str, Diagnostic] = field(default_factory=dict)  # why solves failed: the first of each kind
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -73,20 +70,21 @@ class Problem:
         """One entry for each measurement, as one array for each series."""
         return np.split(values, np.cumsum([one.values.size for one in self.series])[:-1])
 
+    def outputs(self, values: np.ndarray, rtol: float, max_steps: int | None = None) -> dict[str, np.ndarray]:
+        model = self._shortened.set(self.named(values))
+        # A start that is being learned may come after some of the data.
+        return solve(model, rtol=rtol, max_steps=max_steps).outputs(np.maximum(self._times[0], model.interval[0]))
+
     def predict(self, values: np.ndarray, rtol: float, max_steps: int | None = None) -> np.ndarray:
         """NaN where the solver fails."""
-        times, places = self._times
         try:
-            model = self._shortened.set(self.named(values))
-            # A start that is being learned may come after some of the data.
-            outputs = solve(model, rtol=rtol, max_steps=max_steps).outputs(np.maximum(times, model.interval[0]))
-        except FracdslError as fault:
-            self.faults.setdefault(fault.diagnostics[0].code, fault.diagnostics[0])
+            outputs = self.outputs(values, rtol, max_steps)
+        except FracdslError:
             return np.full(self.data.size, math.nan)
         return np.concatenate(
             [
                 outputs[one.output][now] - (0 if before is None else outputs[one.output][before])
-                for one, (now, before) in zip(self.series, places, strict=True)
+                for one, (now, before) in zip(self.series, self._times[1], strict=True)
             ]
         )
 
@@ -116,7 +114,7 @@ class Problem:
     def holding(self, values: Mapping[str, float]) -> "Problem":
         """The same fit, with some of its inputs fixed."""
         names = tuple(name for name in self.names if name not in values)
-        return replace(self, model=self.model.set(values), names=names, faults={})
+        return replace(self, model=self.model.set(values), names=names)
 
     def _keeping(self, indices: Sequence[np.ndarray]) -> "Problem":
         series = tuple(

@@ -13,15 +13,15 @@ UNEQUAL = 10  # the ratio of two columns' scatter at which one drowns the other
 
 
 class Correlation(NamedTuple):
-    """Between neighbouring residuals. For independent errors its deviation is 1/√count."""
+    """Between neighbouring residuals. For independent errors its deviation is 1/√times."""
 
     value: float
-    count: int
+    times: int
     column: str
 
     @property
     def score(self) -> float:
-        return self.value * math.sqrt(self.count)
+        return self.value * math.sqrt(self.times)
 
 
 def serial_correlation(problem: Problem, predicted: np.ndarray) -> Correlation:

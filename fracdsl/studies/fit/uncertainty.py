@@ -79,7 +79,7 @@ def undetermined(local: Linearisation, with_errors: bool) -> Iterator[Diagnostic
         message = f"{names[k]} ended on its {side} bound, {digits(optimum.values[k])}"
         yield warning("on-bound", message, f"if it may lie beyond, {hint}", found.place)
     if local.idle.any():
-        message = f"the fit does not depend on {listing(names[local.idle])}, so the data give no value"
+        message = f"the data cannot determine {listing(names[local.idle])}: other values fit just as well"
         yield warning("undetermined", message, "set what is known from elsewhere, or measure something that it affects")
     if local.confounded.any():
         message = f"the data cannot tell {listing(names[local.confounded])} apart: other values fit just as well"

@@ -1,0 +1,132 @@
+"""The time of whole fits, the cost of long data, and how often the search finds the least minimum with no guess.
+
+python benchmarks/fitting.py [POLYMER.csv]  (about two minutes)
+
+POLYMER.csv is examples/time_user_master.csv of NREL's pyvisco. Without it, a curve of the same size is simulated.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import fracdsl
+from fracdsl.studies.fit import problem
+from fracdsl.studies.fit.polish import polish
+
+ZENER = """
+alpha = ? in [0.05, 1]; E_inf = ? in [0, 500]; E_0 = ? in [1000, 3000]; log_tau = ? in [10, 25]
+E + (10^log_tau)^alpha * D^alpha E = E_inf
+E(0) = E_0
+"""
+SEEDS = 5
+# Equations in which y is measured, the true values, and the times. No value has a range or a guess.
+SEARCHES = {
+    "epidemic with memory, unknown seed": (
+        "D^a S = -b*S*y; D^a y = b*S*y - g*y; S(0) = 1e6 - y(0)",
+        {"a": 0.85, "b": 6e-7, "g": 0.12, "y(0)": 25},
+        np.linspace(2, 120, 60),
+    ),
+    "logistic growth": ("y' = r*y*(1 - y/K)", {"r": 3e-4, "K": 2e9, "y(0)": 1e6}, np.linspace(0, 5e4, 30)),
+    "oscillator, 24 swings": (
+        "y'' + c*y' + k*y = 0",
+        {"c": 0.1, "k": 25, "y(0)": -1, "y'(0)": 3},
+        np.linspace(0, 30, 300),
+    ),
+    "beats under fractional damping": (
+        "y'' + c*D^0.5 y + k*y = F*cos(w*t); y(0) = 0; y'(0) = 0",
+        {"c": 0.1, "k": 16, "w": 5.1, "F": 3},
+        np.linspace(0, 30, 300),
+    ),
+    "prey, with unseen predators": (
+        "y' = a*y - b*y*z; z' = d*y*z - c*z; y(0) = 10; z(0) = 5",
+        {"a": 1.1, "b": 0.4, "c": 0.4, "d": 0.1},
+        np.linspace(0, 50, 100),
+    ),
+    "FitzHugh–Nagumo": (
+        "y' = c*(y - y^3/3 + R); R' = -(y - a + b*R)/c",
+        {"a": 0.2, "b": 0.2, "c": 3, "y(0)": -1, "R(0)": 1},
+        np.linspace(0, 40, 200),
+    ),
+    "Michaelis–Menten with memory": (
+        "D^a y = -V*y/(K + y); y(0) = 2e-4",
+        {"V": 3e-7, "K": 4e-5, "a": 0.9},
+        np.linspace(0, 3000, 40),
+    ),
+    "Arrhenius, under a heating ramp": (
+        "y' = A*exp(-E/(8.314*(300 + 2*t)))*(1 - y); y(0) = 0",
+        {"A": 1e9, "E": 8e4},
+        np.linspace(1, 100, 50),
+    ),
+}
+
+
+def whole_process(*arguments: object) -> str:
+    """The quickest of three."""
+    runs = []
+    for _ in range(3):
+        began, command = time.perf_counter(), [sys.executable, "-m", "fracdsl", "fit", *map(str, arguments)]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        runs.append((time.perf_counter() - began, usage.ru_utime + usage.ru_stime))
+    return "{:.1f} s wall, {:.1f} s CPU".format(*min(runs))
+
+
+def simulated(path: Path, model: fracdsl.Model, times: np.ndarray, output: str, column: str) -> Path:
+    exact = fracdsl.solve(model, until=times[-1]).outputs(times)[output]
+    noisy = exact + 0.05 * exact.std() * np.random.default_rng(0).standard_normal(times.size)
+    np.savetxt(path, np.column_stack([times, noisy]), "%.8g", ",", header=f"t,{column}", comments="")
+    return path
+
+
+def long_data(folder: Path, rows: int) -> str:
+    model, steps = fracdsl.load("sir"), []
+
+    def counting(*args, **options):
+        steps.append((solution := fracdsl.solve(*args, **options)).steps)
+        return solution
+
+    truth = model.set(alpha=0.85, beta=0.6, gamma=0.15)
+    path = simulated(folder / "long.csv", truth, np.linspace(100 / rows, 100, rows), "I", "I")
+    began = time.process_time()
+    with mock.patch.object(problem, "solve", counting):
+        found = fracdsl.fit(model, path, learn=["alpha", "beta", "gamma"])
+    final, spent = fracdsl.solve(found.model).steps, time.process_time() - began
+    return f"{final} steps for the fitted model; {sum(steps):,} in all {len(steps):,} solves; {spent:.1f} s CPU"
+
+
+def search(text: str, truth: dict[str, float], times: np.ndarray) -> str:
+    """A fit counts if it is as good as a descent from the true values."""
+    model = fracdsl.parse("\n".join([text, *(f"{name} = ?" for name in truth)]))
+    exact = fracdsl.solve(model.set(truth), until=times[-1]).outputs(times)["y"]
+    hits, began = 0, time.process_time()
+    for seed in range(SEEDS):
+        noisy = exact + 0.03 * exact.std() * np.random.default_rng(seed).standard_normal(times.size)
+        found = fracdsl.fit(model, {"t": times, "y": noisy}, seed=seed)
+        reference = polish(found.local.optimum.problem, np.array([truth[name] for name in found.parameters], float))
+        hits += found.sse <= 1.0001 * reference.cost
+    return f"{hits} of {SEEDS}; {(time.process_time() - began) / SEEDS:.1f} s CPU each"
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "zener.frac").write_text(ZENER)
+        truth = fracdsl.parse(ZENER).set(alpha=0.152, E_inf=53.5, E_0=1524, log_tau=17.18)
+        curve = simulated(folder / "curve.csv", truth, np.geomspace(3e-3, 1.4e28, 481), "E", "E_relax")
+        print("influenza:", whole_process("school_flu", "school_flu.csv"))
+        print("polymer:", whole_process(folder / "zener.frac", (sys.argv[1:] or [curve])[0], "--column", "E_relax=E"))
+        for rows in (100, 100_000):
+            print(f"{rows:,} rows:", long_data(folder, rows))
+    for title, case in SEARCHES.items():
+        print(f"{title}:", search(*case), flush=True)
+
+
+if __name__ == "__main__":
+    main()

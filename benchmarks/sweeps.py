@@ -1,0 +1,87 @@
+"""10,000 runs of the SIR model: in one process, on two workers, and on a cluster that loses a worker.
+
+python benchmarks/sweeps.py  (about a minute, on two idle cores)
+"""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+
+import numpy as np
+from distributed import Client, LocalCluster
+
+import fracdsl
+
+VARY = {"beta": "0.1:1:100", "gamma": "0.05:0.5:100"}
+WARM_UP = {"beta": "0.1:1:64"}
+
+
+def timed_sweep(**where):
+    """The first sweep starts the workers and loads the solver; the second is timed."""
+    model = fracdsl.load("sir")
+    fracdsl.sweep(model, WARM_UP, **where)
+    wall, cpu = time.perf_counter(), time.process_time()
+    result = fracdsl.sweep(model, VARY, **where)
+    return result, time.perf_counter() - wall, time.process_time() - cpu
+
+
+def same(one, other) -> bool:
+    return all(
+        a.r0 == b.r0 and all(np.array_equal(a.values[name], b.values[name]) for name in a.values)
+        for a, b in zip(one.runs, other.runs, strict=True)
+    )
+
+
+def whole_process(*options: str) -> str:
+    varied = [word for name, values in VARY.items() for word in ("--vary", f"{name}={values}")]
+    with tempfile.TemporaryDirectory() as folder:
+        command, began = [sys.executable, "-m", "fracdsl", "sweep", "sir", *varied, *options], time.perf_counter()
+        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    cpu, wall = usage.ru_utime + usage.ru_stime, time.perf_counter() - began
+    return f"{wall:.1f} s wall, {cpu:.1f} s CPU, {usage.ru_maxrss / 1024:.0f} MB"
+
+
+def with_a_worker_killed(reference) -> str:
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
+        fracdsl.sweep(fracdsl.load("sir"), WARM_UP, cluster=client)
+        victim, killed = next(iter(client.run(os.getpid).values())), []
+
+        def kill_midway(before: int) -> None:
+            while cluster.scheduler.n_tasks < before + 30:
+                time.sleep(0.01)
+            os.kill(victim, signal.SIGKILL)
+            killed.append(cluster.scheduler.n_tasks - before)
+
+        threading.Thread(target=kill_midway, args=[cluster.scheduler.n_tasks], daemon=True).start()
+        result = fracdsl.sweep(fracdsl.load("sir"), VARY, cluster=cluster.scheduler_address)
+    solved = sum(run.values is not None for run in result.runs)
+    return (
+        f"killed after {killed[0]} batches of 100; {solved:,} runs solved; the same numbers: {same(reference, result)}"
+    )
+
+
+def main() -> None:
+    # A child inherits its parent's peak memory, so these come first.
+    for options in ((), ("--json",), ("-o", "runs.csv")):
+        print(f"whole process {' '.join(options):12} {whole_process(*options)}")
+    alone, wall, cpu = timed_sweep()
+    print(f"one process: {wall:.1f} s wall, {cpu:.1f} s CPU")
+    shared, shared_wall, shared_cpu = timed_sweep(jobs=2)
+    print(f"two workers: {shared_wall:.1f} s wall, {wall / shared_wall:.2f} times faster", end="; ")
+    print(f"{shared_cpu:.2f} s CPU in the caller; the same numbers: {same(alone, shared)}")
+    print(f"the caller, holding both results: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
+    print(f"a cluster's worker: {with_a_worker_killed(alone)}")
+
+
+if __name__ == "__main__":
+    main()

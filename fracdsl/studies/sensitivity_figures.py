@@ -1,0 +1,90 @@
+"""Sensitivities as curves over time or, at a single point, as bars."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fracdsl.display.document import digits
+from fracdsl.display.figures import COLOURS, MOST_PANELS, label, panels, shared_legend
+from fracdsl.model import Model
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+ByInput = Mapping[str, Mapping[str, np.ndarray]]  # {input: {output: a value for each point}}
+
+MOST_BARS = 16
+
+
+def typical(values: np.ndarray) -> float:
+    """The median size: a logarithmic sensitivity has a pole wherever its output crosses 0."""
+    known = np.abs(values[np.isfinite(values)])
+    return float(np.median(known)) if known.size else 0.0
+
+
+def ranked(found: ByInput, states: Sequence[str], most: int) -> list[str]:
+    """The inputs that matter most, in the model's order."""
+    leading = sorted(found, key=lambda name: -max(typical(found[name][state]) for state in states))[:most]
+    return [name for name in found if name in leading]
+
+
+def local_figure(model: Model, points: np.ndarray, found: ByInput, quantity: str) -> "Figure":
+    states = model.states[:MOST_PANELS]
+    names = ranked(found, states, len(COLOURS) if points.size > 1 else MOST_BARS)
+    figure, axes = panels(len(states))
+    for state, panel in zip(states, axes, strict=True):
+        _draw(panel, model, points, {name: [found[name][state]] for name in names}, quantity)
+        sizes = np.abs([found[name][state] for name in names])
+        if points.size > 1 and np.isfinite(sizes).any() and np.nanmax(sizes) > 20 * max(np.nanquantile(sizes, 0.8), 1):
+            panel.set_yscale("symlog", linthresh=1)
+        panel.set_title(label(state), fontsize=10)
+    shared_legend(figure, axes)
+    return figure
+
+
+def global_figure(model: Model, points: np.ndarray, first: ByInput, total: ByInput, prcc: ByInput) -> "Figure":
+    states = model.states[: MOST_PANELS // 2]
+    names = ranked(total, states, len(COLOURS) if points.size > 1 else MOST_BARS)
+    figure, axes = panels(2 * len(states), 2, height=2.0)
+    for state, left, right in zip(states, axes[::2], axes[1::2], strict=True):
+        indices = {name: [total[name][state], first[name][state]] for name in names}
+        _draw(left, model, points, indices, f"Sobol index of {label(state)}", ticks=[0, 0.5, 1])
+        correlations = {name: [prcc[name][state]] for name in names}
+        _draw(right, model, points, correlations, f"PRCC of {label(state)}", ticks=[-1, 0, 1])
+    for k, kind in enumerate(("total", "first-order")):
+        look = {"color": "#555555", "linestyle": ("-", "--")[k]} if points.size > 1 else {"color": COLOURS[k], "lw": 5}
+        axes[0].plot([], [], label=kind, **look)
+    shared_legend(figure, axes)
+    return figure
+
+
+def _draw(
+    panel: "Axes",
+    model: Model,
+    points: np.ndarray,
+    values: Mapping[str, Sequence[np.ndarray]],
+    quantity: str,
+    ticks: Sequence[float] = (),
+) -> None:
+    """For each input a main value, and perhaps a lesser one."""
+    variable = label(model.spec.variable.name)
+    if points.size == 1:
+        for k, bars in enumerate(np.array([*values.values()])[:, :, 0].T):
+            panel.barh(range(len(values)), bars, height=0.7 - 0.35 * k, color=COLOURS[k])
+        panel.set_yticks(range(len(values)), [label(name) for name in values])
+        panel.invert_yaxis()
+        panel.axvline(0, color=COLOURS[6], linewidth=0.6)
+        panel.set(xlabel=f"{quantity} at {variable} = {digits(points[0])}", ylabel="input")
+    else:
+        order, marker = np.argsort(points), "" if points.size > 15 else "."
+        for (name, (main, *lesser)), colour in zip(values.items(), COLOURS, strict=False):
+            panel.plot(points[order], main[order], color=colour, linewidth=1.4, marker=marker, label=label(name))
+            for curve in lesser:
+                panel.plot(points[order], curve[order], "--", color=colour, linewidth=0.8, marker=marker)
+        panel.axhline(0, color=COLOURS[7], linewidth=0.6, zorder=1)
+        panel.set(xlabel=variable, ylabel=quantity)
+    if ticks:
+        axis, (low, high) = ("x", panel.get_xlim()) if points.size == 1 else ("y", panel.get_ylim())
+        panel.set(**{f"{axis}ticks": ticks, f"{axis}lim": (min(low, ticks[0] - 0.04), max(high, ticks[-1] + 0.04))})

@@ -1,0 +1,102 @@
+import json
+import math
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import fracdsl
+from fracdsl.cli import run
+from fracdsl.studies.sensitivity_global import partial_rank_correlations
+
+POWER = "t in [0, 4]\na = 0.6; k = 3\nD^a y = k\ny(0) = 0"
+
+
+@pytest.mark.parametrize("order", [0.6, 0.999, 1])
+def test_a_power_law_has_closed_forms(order):
+    found = fracdsl.sensitivity(fracdsl.parse(POWER).set(a=order), at=[0, 0.5, 4]).to_dict()["sensitivities"]
+    by_order = order * (np.log([0.5, 4]) - special.digamma(1 + order))
+    assert found["a"]["y"] == [None, *(pytest.approx(value, rel=1e-6) for value in by_order)]
+    assert found["k"]["y"][1:] == pytest.approx([1, 1], rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, {"beta": [3.2067135, -0.4609351, -0.2314727], "alpha": [2.0116312, -3.9790211, -7.8640311]}),
+        ({"delta": 0.1}, {"beta": [3.3443281, -0.4856611, -0.2509596], "alpha": [2.1131113, -4.3225969, -8.7118235]}),
+    ],
+)
+def test_the_epidemic(options, expected):
+    found = fracdsl.sensitivity(fracdsl.load("sir"), at=[10, 50, 100], **options)
+    for name, row in expected.items():
+        assert found.sensitivities[name]["I"] == pytest.approx(row, rel=1e-6)
+    assert found.sensitivities["beta"]["N"] == pytest.approx([0, 0, 0], abs=1e-8)
+    assert not found.diagnostics
+
+
+def test_steep_dependence_start_values_and_the_time_of_a_jump():
+    text = "t in [0, 2]\nw = 200; T = 0.5\nx'' = -w^2*x\ny' = 1 if t < T else 0\nx(0) = 1; x'(0) = 0; y(0) = 1"
+    found = fracdsl.sensitivity(fracdsl.parse(text), of=["w", "T", "y(0)"], at=[2]).sensitivities
+    assert found["w"]["x"] == pytest.approx([-400 * math.tan(400)], rel=1e-6)
+    assert [*found["T"]["y"], *found["y(0)"]["y"]] == pytest.approx([1 / 3, 2 / 3], rel=1e-6)
+
+
+def test_what_has_no_derivative_is_null_and_is_said():
+    model = fracdsl.parse("t in [0, 1]\nk = 1\ny' = floor(k)\ny(0) = 1")
+    found = fracdsl.sensitivity(model, at=[1])
+    assert np.isnan(found.sensitivities["k"]["y"][0]) and "could not be found" in found.diagnostics[0].message
+    beyond = fracdsl.sensitivity(fracdsl.parse(POWER).set(a=1), delta=0.1, at=[1])
+    assert "at a = 1.1" in beyond.diagnostics[0].message
+
+
+def test_sobol_indices_of_the_ishigami_function():
+    ranges = "".join(f"{name} = ? in [-pi, pi]\n" for name in "abc")
+    text = ranges + "s = 7\nt in [0, 1]\ny' = sin(a) + s*sin(b)^2 + 0.1*c^4*sin(a)\ny(0) = 0"
+    found = fracdsl.sensitivity(fracdsl.parse(text), global_=True, samples=1000, at=[0, 1])
+    assert [found.first[name]["y"][1] for name in "abc"] == pytest.approx([0.3139, 0.4424, 0], abs=0.04)
+    assert [found.total[name]["y"][1] for name in "abc"] == pytest.approx([0.5576, 0.4424, 0.2437], abs=0.04)
+    assert (found.samples, found.fixed, found.to_dict()["prcc"]["a"]["y"][0]) == (1024, ("s",), None)
+
+
+def test_partial_rank_correlations_follow_their_definition():
+    inputs = np.random.default_rng(0).random((200, 3))
+    output = np.exp(3 * inputs[:, 0]) - 5 * inputs[:, 1] ** 2 + np.sin(20 * inputs[:, 2])
+    ranks = stats.rankdata(np.column_stack([inputs, output]), axis=0)
+    precision = np.linalg.inv(np.corrcoef(ranks.T))
+    expected = -precision[:3, 3] / np.sqrt(np.diag(precision)[:3] * precision[3, 3])
+    assert partial_rank_correlations(inputs, output[:, None])[:, 0] == pytest.approx(expected, rel=1e-8)
+
+
+def test_failed_samples_make_the_indices_untrusted():
+    model = fracdsl.parse("t in [0, 1]\nk = 0.5 in [-0.1, 1]\ny' = sqrt(k)\ny(0) = 1")
+    fault = fracdsl.sensitivity(model, global_=True, samples=64, at=[1]).diagnostics[0]
+    assert (fault.severity, fault.code) == ("error", "run-failed")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"global_": True}, "no range"),
+        ({"global_": True, "delta": 0.1}, "not both"),
+        ({"delta": 10}, "between 0 and 1"),
+        ({"samples": 64}, "--global"),
+        ({"of": "kk"}, "did you mean 'k'"),
+        ({"method": "euler"}, "no method"),
+    ],
+)
+def test_bad_options(options, words):
+    with pytest.raises(fracdsl.ModelError, match=words):
+        fracdsl.sensitivity(fracdsl.parse(POWER), **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "column"),
+    [(["--at", "10"], "dln S/dln beta"), (["--global", "--samples", "16", "--points", "9"], "first S beta")],
+)
+def test_the_command_writes_a_table_and_a_figure(options, column, tmp_path, capsys):
+    files = ["-o", str(tmp_path / "table.csv"), "--plot", str(tmp_path / "figure.svg")]
+    assert run(["sensitivity", "sir", "--of", "beta,gamma", *options, *files, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["points"]
+    assert (tmp_path / "table.csv").read_text().startswith(f"t,{column},")
+    assert "<svg" in (tmp_path / "figure.svg").read_text()
