@@ -27,7 +27,8 @@ def draw(result: Comparison) -> "Figure":
 
 def _scores(result: Comparison, axes: list["Axes"]) -> None:
     error, mse, loss, history, seconds, robustness = axes
-    noise, state = 100 * np.array(result.levels), result.model.states[0]
+    noise, states = 100 * np.array(result.levels), result.model.states
+    state = next((name for name in states if name in result.observed), states[0])
     for (method, words), colour in zip(METHODS.items(), COLOURS, strict=False):
         runs = result.runs_of(method)
         error.plot(noise, [run.error for run in runs], "o-", markersize=3, label=words)

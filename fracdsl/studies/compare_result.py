@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fracdsl.diagnostics import Diagnostic, counted, listing
-from fracdsl.display.document import Block, Math, Paragraph, Picture, Section, Table, Verdict, digits
+from fracdsl.diagnostics import Diagnostic
+from fracdsl.display.document import Block, Math, Paragraph, Picture, Section, Table, Verdict, Words, digits, listed
 from fracdsl.model import Model
 from fracdsl.result import Result
 
@@ -125,91 +125,73 @@ class Comparison(Result):
         ]
 
     def _verdicts(self) -> list[Block]:
-        return [self._against("Memory", "integer"), self._against("Equations", "data"), *self._caution()]
+        verdicts: list[Block] = [self._against("Memory", "integer"), self._against("Equations", "data")]
+        if (least := min(run.error for run in self.runs_of("fractional"))) >= POOR:
+            reason = f"The fractional PINN is off by {_percent(least)} at best: one small network may be too little"
+            verdicts.append(Verdict("Fit", "poor", "bad", reason))
+        return verdicts
 
     def _against(self, subject: str, other: str) -> Verdict:
         """The fractional PINN against the network that lacks `subject`."""
-        ratios = [
-            theirs.error / (ours.error or math.nan)
-            for ours, theirs in zip(self.runs_of("fractional"), self.runs_of(other), strict=True)
-        ]
+        pairs = zip(self.runs_of("fractional"), self.runs_of(other), strict=True)
+        ratios = [theirs.error / ours.error if ours.error else math.nan for ours, theirs in pairs]
         wins, losses = sum(ratio > NEAR for ratio in ratios), sum(ratio < 1 / NEAR for ratio in ratios)
-        span = " to ".join(dict.fromkeys(_short(ratio) for ratio in (min(ratios), max(ratios))))
-        reason = f"The {METHODS[other]}'s error is {span} times the fractional PINN's."
+        span = (_short(min(ratios)), " to ", _short(max(ratios))) if len(ratios) > 1 else _short(ratios[0])
+        reason = (f"The {METHODS[other]}'s error is ", span, " times the fractional PINN's")
         if wins == len(ratios):
             return Verdict(subject, "a gain", "good", reason)
         if wins:
             return Verdict(subject, f"a gain at {wins} of {len(ratios)} noise levels", "open", reason)
         return Verdict(subject, "no gain", "bad" if losses else "open", reason)
 
-    def _caution(self) -> list[Verdict]:
-        if (least := min(run.error for run in self.runs_of("fractional"))) < POOR:
-            return []
-        reason = (
-            f"The fractional PINN is off by {_percent(least)} at best. Try more observations, or a shorter interval."
-        )
-        return [Verdict("Fit", "poor", "bad", reason)]
-
     def _errors(self) -> list[Block]:
         count, repeats = len(self.trained[0].samples.times), len(self.repeats("data", self.levels[0]))
+        spread = f" It is taken over {repeats} repeats, whose range is in brackets." if repeats > 1 else ""
         setting = (
-            f"Each network saw {count} samples of {listing(self.observed)}, with {counted(repeats, 'repeat')} and the "
-            f"recipe '{self.recipe}'. Its error is the root mean square distance from the true solution between the "
-            "samples, over all states, as a share of each state's size."
+            f"Each network was trained by the recipe '{self.recipe}' on {count} samples of ",
+            listed([Math(name) for name in self.observed]),
+            ". Its error is the root mean square distance from the true solution between the samples, over all "
+            f"states, as a share of each state's size.{spread}",
         )
         rows = [[_percent(noise), *(_error(run) for run in self.runs if run.noise == noise)] for noise in self.levels]
         return [Paragraph(setting), Table(["noise", *METHODS.values()], rows)]
 
     def _squares(self) -> list[Block]:
         """One row for each state and method, so that a large model makes the table longer, not wider."""
-        rows = [
-            [
-                (
-                    Math(name),
-                    "" if name in self.observed else " (not observed)" if name in self.model.states else " (control)",
-                )
-                if method == "fractional"
-                else "",
-                method,
-                *(_short({**run.mse, **run.controls}[name]) for run in self.runs_of(method)),
-            ]
-            for name in (*self.model.states, *self.model.spec.controls)
-            for method in METHODS
-            if name in self.model.states or method != "data"
-        ]
-        return [Table(["", "method", *(f"at {_percent(noise)}" for noise in self.levels)], rows)]
+        rows = list[list[Words]]()
+        for name in (*self.model.states, *self.model.spec.controls):
+            remark = "" if name in self.observed else " (not observed)" if name in self.model.states else " (control)"
+            for method in METHODS:
+                squares = [{**run.mse, **run.controls}.get(name) for run in self.runs_of(method)]
+                rows.append([(Math(name), remark) if method == "fractional" else "", method, *map(_short, squares)])
+        return [Table(["", "method", *self._headings()], rows)]
 
     def _losses(self) -> list[Block]:
-        rows = [
-            [
-                method,
-                *(_short(run.loss) for run in runs),
-                _short(self.robustness[method]),
-                _short(np.mean([run.seconds for run in runs])),
-            ]
-            for method in METHODS
-            for runs in [self.runs_of(method)]
-        ]
+        rows = list[list[Words]]()
+        for method, ratio in self.robustness.items():
+            runs = self.runs_of(method)
+            seconds = sum(run.seconds for run in runs) / len(runs)
+            rows.append([method, *map(_short, [*(run.loss for run in runs), ratio, seconds])])
         note = (
             "Robustness is the loss at the highest noise level over that at the lowest. A network that fits badly at "
             "every level scores well by it, so go by the errors."
         )
-        return [
-            Table(["method", *(f"at {_percent(noise)}" for noise in self.levels), "robustness", "seconds"], rows),
-            Paragraph(note),
-        ]
+        return [Table(["method", *self._headings(), "robustness", "seconds"], rows), Paragraph(note)]
+
+    def _headings(self) -> list[str]:
+        return [f"at {_percent(noise)}" for noise in self.levels]
 
 
-def _short(value: float) -> str:
-    return (
-        digits(float(f"{value:.3g}"), 4) if 0.01 <= value < 1000 else digits(value, 2) if math.isfinite(value) else "–"
-    )
+def _short(value: float | None) -> Words:
+    if value is None or not math.isfinite(value):
+        return None
+    return Math(digits(float(f"{value:.2g}"), 4) if 0.01 <= value < 9000 else digits(value, 2))
 
 
-def _percent(share: float) -> str:
-    return f"{digits(float(f'{100 * share:.3g}'))}%"
+def _percent(share: float, count: int = 3) -> str:
+    return np.format_float_positional(100 * share, count, fractional=False, trim="-") + "%"
 
 
 def _error(run: Run) -> str:
-    low, high = (f"{digits(float(f'{100 * end:.2g}'))}" for end in run.error_range)
-    return _percent(run.error) + (f" ({low} to {high})" if run.error_range[0] < run.error_range[1] else "")
+    low, high = (_percent(end, 2) for end in run.error_range)
+    return _percent(run.error, 2) + (f" ({low[:-1]} to {high[:-1]})" if low != high else "")

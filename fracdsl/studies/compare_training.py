@@ -55,8 +55,7 @@ def at_whole_orders(model: Model) -> Model:
         changes[node] = Caputo(sympy.Integer(rounded), state) if isinstance(node, Caputo) and rounded else state
     equations = []
     for equation in spec.equations:
-        named, expr = substitute([equation.named, equation.expr], changes)
-        equations.append(replace(equation, named=named, expr=expr))
+        equations.append(replace(equation, named=substitute([equation.named], changes)[0]))
     # A file may hold u'(0) for orders above 1, which a fixed order of 1 would refuse.
     system = lower(model)
     used = {*system.start_conditions, *(far.condition for far in system.boundary)}

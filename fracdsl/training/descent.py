@@ -40,7 +40,7 @@ def descend(
 def levenberg_marquardt(
     loss: Callable[[Tensor], float], linearise: Linearisation, weights: Tensor, steps: int, damping: float
 ) -> tuple[Tensor, list[float]]:
-    """The best weights, and the loss at the start and after each step. It stops early where steps no longer help."""
+    """The best weights, and the loss after each step. It stops early where steps no longer help."""
     history = [loss(weights)]
     if not math.isfinite(history[0]):
         raise _no_real_loss(0)
@@ -50,15 +50,15 @@ def levenberg_marquardt(
             while not (value := loss(moved := weights + step(damping))) < history[-1]:
                 damping *= 2 if damping > 1e-6 else 10
                 if damping > _MOST_DAMPING:
-                    return weights, history
+                    return weights, history[1:] or history
             weights, damping = moved, max(damping / 2, _LEAST_DAMPING)
             history.append(value)
             if len(history) > 3 and value > (1 - 1e-4) * history[-4]:
                 break
             advance(done + 1)
-    return weights, history
+    return weights, history[1:] or history
 
 
 def _no_real_loss(step: int) -> ComputationError:
-    message = f"the loss has no real value at step {step}: the network has left the range where the model is defined"
-    return failure("training-diverged", message, "try a smaller --lr, another --seed, or the default method and recipe")
+    message = f"the loss has no real value at step {step}: the model is not defined at the network's values"
+    return failure("training-failed", message, "try a smaller --lr, another --seed, or the default method and recipe")

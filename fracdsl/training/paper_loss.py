@@ -1,6 +1,7 @@
 """A tanh network's loss as a sum of terms, and the two ways to minimise it."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -39,10 +40,9 @@ class Loss:
 def by_adam(network: TanhNetwork, terms: Sequence[Term], settings: Settings, learned: Sequence[Tensor] = ()) -> Outcome:
     """Adam on the weights and the model's `learned` values. Each of those moves at a rate that suits its size."""
     loss, rate = Loss(network, terms, settings), settings.lr or ADAM_RATE
-    groups = [{"params": [value], "lr": rate * (abs(value.item()) or 1) / 2} for value in learned]
-    for value in learned:
-        value.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
-    optimizer = torch.optim.Adam([{"params": network.parameters()}, *groups], rate, betas=(0.9, 0.99), fused=True)
+    groups: list[dict[str, Any]] = [{"params": network.parameters()}]
+    groups += [{"params": [value], "lr": rate * (abs(value.item()) or 1) / 2} for value in learned]
+    optimizer = torch.optim.Adam(groups, rate, betas=(0.9, 0.99), fused=True)
     history = descend(loss, optimizer, settings.iterations or ADAM_STEPS, final_rate=0.01)
     return Outcome(network, loss().item(), history)
 

@@ -48,19 +48,18 @@ class TanhNetwork(Network):
                 residual.controls, residual.control_bounds().tolist(), residual.held_controls().tolist(), strict=True
             )
             bounds = [pair if name in controls else [held, held] for name, pair, held in ranges]
+        width, depth = settings.width or WIDTH, settings.depth or DEPTH
         with torch.random.fork_rng([]), torch.no_grad():
             torch.manual_seed(settings.seed)
-            network = TanhNetwork(
-                residual.interval, scales.tolist(), bounds, settings.width or WIDTH, settings.depth or DEPTH
-            )
             # The first units bend at times that crowd towards the start, where fractional solutions are steepest.
-            torch.manual_seed(settings.seed + 1)
-            first, shares = network.layers[0], (torch.arange(network.width) + torch.rand(network.width)) / network.width
-            slopes = 6 / (shares + 0.1) * torch.randn(network.width).sign()
-            first.weight[:, 0], first.bias[:] = slopes, -slopes * shares**2
-            # It begins near the start values, where the equations are sure to be defined.
-            network.layers[-1].weight *= 0.1
-            network.layers[-1].bias[: len(scales)] = (residual.start() / scales).nan_to_num(0).clamp(-1, 1)
+            shares = (torch.arange(width) + torch.rand(width)) / width
+            slopes = 6 / (shares + 0.1) * torch.randn(width).sign()
+            network = TanhNetwork(residual.interval, scales.tolist(), bounds, width, depth)
+            first_weight, first_bias, *_, last_weight, last_bias = network.parameters()
+            first_weight[:, 0], first_bias[:] = slopes, -slopes * shares**2
+            # It begins near the start values, where the equations are most likely to be defined.
+            last_weight.mul_(0.1)
+            last_bias[: len(scales)] = (residual.start() / scales).nan_to_num(0).clamp(-1, 1)
         return network.to(residual.scales)
 
     def shape(self) -> dict[str, Any]:
@@ -90,7 +89,7 @@ class TanhNetwork(Network):
         *inputs, raw = self._activations(points)
         slopes = torch.diag_embed(self.size * torch.where(self.bounded, raw.sigmoid() * (-raw).sigmoid(), 1))
         parts = list[Tensor]()
-        for layer, below in zip(self.layers[::-1], inputs[::-1], strict=True):
+        for weight, below in zip(list(self.parameters())[-2::-2], inputs[::-1], strict=True):
             parts = [(slopes[..., None] * below[:, None, None]).flatten(2), slopes, *parts]
-            slopes = slopes @ layer.weight * (1 - below**2)[:, None]
+            slopes = slopes @ weight * (1 - below**2)[:, None]
         return torch.cat(parts, 2)

@@ -138,12 +138,12 @@ def _start(residual: Residual, y: Tensor) -> Tensor:
 
 
 def _rhs(residual: Residual, t: Tensor, y: Tensor, start: Tensor) -> Tensor:
-    """f, taken as 0 where it has no real value: on its way, a network may go under a square root's zero."""
-    if y.requires_grad:
-        y = y.clone()
-        y.register_hook(lambda gradient: gradient.nan_to_num(0, 0, 0))
-    f = residual.rhs(t, y, start) if hasattr(residual, "singularity") else residual.rhs(t, y)
-    return f.nan_to_num(0, 0, 0)
+    """A network may stray below zero where f has no value, as in sqrt(y). There its mirror image is used."""
+    starts = [start] if hasattr(residual, "singularity") else []
+    f = residual.rhs(t, y, *starts)
+    if (defined := f.isfinite().all(1, keepdim=True)).all():
+        return f
+    return residual.rhs(t, torch.where(defined, y, y.abs()), *starts)
 
 
 def _slopes(function: Callable[[Tensor], Tensor], y: Tensor) -> Tensor:

@@ -46,7 +46,7 @@ def train_series(residual: Residual, settings: Settings, data: Sequence[Observed
         free, history = _least_squares(problem, problem.guess(), steps)
     network = _network(problem, settings)
     with torch.no_grad():
-        network.output.bias += free - network.free()
+        network.output.bias.add_(free - network.free())
     return _outcome(problem, network, history[-1], history)
 
 

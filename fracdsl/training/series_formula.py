@@ -36,5 +36,5 @@ def formulas(network: SeriesNetwork, variable: str) -> list[str]:
 def _term(coefficient: float, places: float, base: str, power: float) -> str:
     number = digits(abs(coefficient), min(math.ceil(places), 17))
     factors = [number] if number != "1" or not power else []
-    factors += [base if power == 1 else f"{base}^{digits(power, 11)}"] if power else []
+    factors += [base if power == 1 else f"{base}^{digits(power, 15)}"] if power else []
     return f"{'-' if coefficient < 0 else '+'} {'*'.join(factors)}"

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fracdsl.training.outcome import Network
 
-DECIMALS = 12  # orders that agree to these are equal
+SAME = 1e-11  # orders this near are equal
 
 
 def power_rule(s: Tensor, powers: Tensor, order: float) -> Tensor:
@@ -17,7 +17,7 @@ def power_rule(s: Tensor, powers: Tensor, order: float) -> Tensor:
 
     A whole power below the order has none.
     """
-    lowered = (powers - order).round(decimals=DECIMALS)
+    lowered = torch.where((powers - order).abs() < SAME, 0, powers - order)
     vanishes = (powers == powers.round()) & (lowered < 0)
     lowered = torch.where(vanishes, 0, lowered)
     return torch.where(vanishes, 0, torch.exp(torch.lgamma(powers + 1) - torch.lgamma(lowered + 1))) * s**lowered

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fracdsl.training.outcome import Residual
-from fracdsl.training.series_network import DECIMALS
+from fracdsl.training.series_network import SAME
 
 Term = tuple[int, float]  # a state's index, and the order of a derivative of it
 
@@ -31,7 +31,7 @@ class Structure:
         for name, order in zip(residual.unknowns, residual.orders().tolist(), strict=True):
             state = states.index(name.split()[-1].rstrip("'"))
             links.append((state, highest[state]))
-            highest[state] = round(highest[state] + order, DECIMALS - 1)
+            highest[state] = _tidy(highest[state] + order)
         terms = dict[Term, None]()
         # A Riemann–Liouville term holds the variable through the start values, but its powers come from its order.
         no_start = [0 * residual.scales] if hasattr(residual, "singularity") else []
@@ -67,7 +67,7 @@ class Structure:
         gaps |= {1.0} if whole else set()
         if self.leading is not None:
             gaps.add(self.leading if self.leading > 0 else top + self.leading)
-        found: Iterable[float] = _sums(0.0 if self.singular else top, [gap for gap in gaps if gap > 1e-9] or [top])
+        found: Iterable[float] = _sums(0.0 if self.singular else top, [gap for gap in gaps if gap > 1e-7] or [top])
         if whole:  # a forcing that was made for a polynomial solution has powers such as 2 − order
             found = heapq.merge(found, map(float, count(len(first))))
         return [*first, *islice(_rising(found, first[-1]), further)]
@@ -86,12 +86,18 @@ def _leading_power(t: Tensor, values: Tensor, start: float) -> float | None:
 
 def _sums(base: float, gaps: list[float]) -> Iterator[float]:
     """`base` plus each sum of gaps, rising."""
-    waiting, seen = [base], {base}
+    waiting = [base]
     while True:
-        yield (power := heapq.heappop(waiting))
-        for later in {round(power + gap, DECIMALS - 1) for gap in gaps} - seen:
-            seen.add(later)
-            heapq.heappush(waiting, later)
+        yield (power := waiting[0])
+        for gap in gaps:
+            heapq.heappush(waiting, _tidy(power + gap))
+        while waiting[0] < power + SAME:
+            heapq.heappop(waiting)
+
+
+def _tidy(power: float) -> float:
+    """0.1 + 0.2 as 0.3, and a third as it is."""
+    return short if abs((short := round(power, 8)) - power) < SAME / 100 else power
 
 
 def _rising(powers: Iterable[float], last: float) -> Iterator[float]:
