@@ -25,7 +25,7 @@ class Algebra:
 
     def __init__(self, exprs: Iterable[Expr], first: Sequence[Expr] = (), kept: Collection[Expr] = ()) -> None:
         self._kept = kept
-        atoms, seen, stack = set(), set(), list(exprs)
+        atoms, seen, stack = set[Expr](), set[Expr](), list(exprs)
         while stack:
             if (node := stack.pop()) not in seen and not node.is_Rational:
                 seen.add(node)

@@ -1,5 +1,6 @@
 """A bounded region that the solution never leaves."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,19 +8,18 @@ from typing import Any
 
 from sympy import Add, Expr, Rational, S
 
-from fracdsl.analysis.conservation import weighted
+from fracdsl.analysis.conservation import laws, populations, weighted
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.findings import Finding
 from fracdsl.analysis.intervals import Interval, enclose
-from fracdsl.analysis.lyapunov import trapping_ball
-from fracdsl.analysis.precise import mp, with_values
+from fracdsl.analysis.precise import mp, number, rational, with_values
 from fracdsl.analysis.signs import non_negative
 from fracdsl.analysis.tidy import length, tidy
 from fracdsl.analysis.totals import Program, Total
-from fracdsl.analysis.wording import equation, fresh, rounded
+from fracdsl.analysis.trapping import trapping_region
+from fracdsl.analysis.wording import equation, fresh, joined, names, rounded
 from fracdsl.analysis.wording import math as typeset
-from fracdsl.diagnostics import listing
-from fracdsl.display.document import Block, Equations, Inline, Math, Paragraph, digits
+from fracdsl.display.document import Block, Equations, Math, Paragraph, Words, digits, listed
 from fracdsl.functions import Caputo
 
 _TINY = Rational(1, 10**30)
@@ -40,6 +40,7 @@ class _Walls:
     """States that cannot rise through these values."""
 
     heights: Mapping[int, Expr]
+    floors: Mapping[int, Expr] = field(default_factory=dict)  # what that takes: others cannot fall through these
 
 
 def boundedness(field: Field, positivity: Finding) -> Boundedness:
@@ -47,9 +48,11 @@ def boundedness(field: Field, positivity: Finding) -> Boundedness:
     if not field.comparable:
         return Boundedness("unknown", "bounds by comparison need one derivative in each equation, of order at most 1")
     if not positivity.proved or any(start.high < 0 for start in starts):
-        if ball := trapping_ball(field):
-            return Boundedness(ball.verdict, ball.reason, ball.proof)
-        return Boundedness("unknown", "a total bounds only non-negative states, and no quadratic function was found")
+        if region := trapping_region(field):
+            return Boundedness(region.verdict, region.reason)
+        return Boundedness(
+            "unknown", "a total bounds only non-negative states, and no ball or box was found that traps these"
+        )
     steps: list[Total | _Walls] = []
     caps: dict[int, float] = {}
     while len(caps) < len(starts) and (step := next(_steps(field, caps, starts), None)):
@@ -91,6 +94,12 @@ def _steps(field: Field, caps: Mapping[int, float], starts: Sequence[Interval]) 
         for height in _heights(field, starts[index]):
             if _holds(field, {index: height}, caps):
                 yield _Walls({index: height})
+    yield from _with_unset_weights(field, rest, caps)
+    if floors := _floors(field, starts):
+        for index in rest:
+            for height in _heights(field, starts[index]):
+                if _holds(field, {index: height}, caps, floors):
+                    yield _Walls({index: height}, floors)
 
 
 def _equal(field: Field, group: Sequence[int], caps: Mapping[int, float]) -> Iterator[Total]:
@@ -105,11 +114,34 @@ def _solved(program: Program) -> Iterator[Total]:
 
 def _totals(field: Field, group: list[int], wanted: list[int], caps: Mapping[int, float]) -> Iterator[Total]:
     yield from _equal(field, wanted, caps)
+    conserved: dict[int, Expr] = {}
+    for law in laws(field):
+        if min(law.values()) > 0 and law.keys() <= {*group} and not law.keys() <= conserved.keys():
+            conserved = {index: conserved.get(index, 0) + law.get(index, 0) for index in {*conserved, *law}}
+    if conserved.keys() >= {*wanted}:
+        yield from _solved(Program(field, [conserved], caps))
     yield from _solved(Program(field, [{index: S.One} for index in group], caps))
+
+
+def _with_unset_weights(field: Field, rest: list[int], caps: Mapping[int, float]) -> Iterator[Total]:
+    """A weight may have to be a yield that has no value."""
     ranges = field.pointwise(field.ranges)
-    factors = [s**k for s in ranges if str(s) in field.unset_in(field.rhs) and ranges[s].low > 0 for k in (1, -1)]
-    if factors:  # a weight may have to be a yield that has no value
-        yield from _solved(Program(field, [{index: w} for index in group for w in (S.One, *factors)], caps))
+    for symbol in (s for s in ranges if str(s) in field.unset_in(field.rhs) and ranges[s].low > 0 and field.order):
+        for index, power in itertools.product(rest, (-1, 1)):
+            choices = [{other: symbol**power if other == index else S.One} for other in range(len(field.states))]
+            yield from _solved(Program(field, choices, caps))
+
+
+def _floors(field: Field, starts: Sequence[Interval]) -> dict[int, Expr]:
+    """Positive values that states cannot fall through."""
+    found = {}
+    for index, state in enumerate(field.states):
+        for share in (1, 0.5, 0.1, 1e-2, 1e-4) if starts[index].low > 0 else ():
+            floor = rational(starts[index].low * share * 0.99, 3)
+            if non_negative(with_values([field.rhs[index]], field.known | {state: floor})[0], field.orthant):
+                found[index] = floor
+                break
+    return found
 
 
 def _heights(field: Field, start: Interval) -> list[Expr]:
@@ -121,9 +153,11 @@ def _heights(field: Field, start: Interval) -> list[Expr]:
     return sorted({own, *above[:8], *(own * 10**k for k in (1, 2, 4, 8))})
 
 
-def _holds(field: Field, heights: Mapping[int, Expr], caps: Mapping[int, float]) -> bool:
-    limits = {**caps, **{index: mp.mpf(height.p) / height.q for index, height in heights.items()}}
-    box = field.orthant | {field.states[i]: Interval(mp.zero, mp.mpf(cap)) for i, cap in limits.items() if cap == cap}
+def _holds(
+    field: Field, heights: Mapping[int, Expr], caps: Mapping[int, float], floors: Mapping[int, Expr] | None = None
+) -> bool:
+    box = field.below({**caps, **{index: number(height) for index, height in heights.items()}})
+    box |= {field.states[i]: Interval(number(low), box[field.states[i]].high) for i, low in (floors or {}).items()}
     faces = (with_values([field.rhs[i]], field.known | {field.states[i]: height})[0] for i, height in heights.items())
     return all(non_negative(-face, box) for face in faces)
 
@@ -136,38 +170,40 @@ def _proved(field: Field, steps: Sequence[Total | _Walls], caps: Mapping[int, fl
         for index, weight in parts.items():
             weights[field.model.states[index]] += _plain(weight)
     known = {name: None if math.isnan(weight) else weight for name, weight in weights.items()}
-    reason = _joined([_claim(field, step) for step in steps])
-    proof = tuple(block for step in steps for block in _proof(field, step))
+    groups = populations(field) if len(steps) == 1 and isinstance(steps[0], Total) else []
+    apart = [found for group in groups if len(groups) > 1 for found in itertools.islice(_equal(field, group, {}), 1)]
+    if len(apart) == len(groups) > 1:  # hosts and vectors, say, whose own bounds are closer
+        steps = [*steps, *apart]
+        caps = {index: min(caps[index], cap) for found in apart for index, cap in _caps(found).items()}
+    reason = joined([*(_claim(field, step) for step in steps[:4]), *["and so on"] * (len(steps) > 4)], "; ")
+    proof = _proofs(field, steps)
     unset = field.unset_in(field.valued(field.start))
     return Boundedness("proved", reason, proof, known, None if unset or math.isnan(bound) else bound, caps)
-
-
-def _joined(claims: Sequence[tuple[Inline, ...]]) -> tuple[Inline, ...]:
-    return tuple(word for claim in claims for word in ("; ", *claim))[1:]
 
 
 def _sum(field: Field, total: Total) -> Expr:
     return weighted({i: w if w.free_symbols else rounded(w) for i, w in total.weights.items()}, field.states)
 
 
-def _claim(field: Field, step: Total | _Walls) -> tuple[Inline, ...]:
+def _claim(field: Field, step: Total | _Walls) -> Words:
     if isinstance(step, _Walls):
-        names = listing(field.states[index] for index in step.heights)
-        height = digits(float(next(iter(step.heights.values()))))
-        return ("once at most " + height + ", ", names, " stay" + "s" * (len(step.heights) == 1) + " so")
-    shown = typeset(field, _sum(field, step))
+        floors = listed(Math(f"{field.states[i]} >= {digits(float(low))}") for i, low in step.floors.items())
+        held, height = [field.states[index] for index in step.heights], float(next(iter(step.heights.values())))
+        since = (", since ", floors, " throughout") if step.floors else ()
+        return "once at most ", height, ", ", names(held), " stays so" if len(held) == 1 else " stay so", since
+    shown = ("the total " * (len(step.weights) > 1), typeset(field, _sum(field, step)))
     if step.never_grows:
-        return (
-            "the total ",
-            shown,
-            " never exceeds its start",
-            *(() if math.isnan(step.bound) else (", ", step.bound)),
-        )
+        return (*shown, " never exceeds its start", *(() if math.isnan(step.bound) else (", ", step.bound)))
     if math.isnan(step.supply):
-        return ("the total ", shown, " falls once it is large")
+        return (*shown, " falls once it is large")
     if math.isnan(step.bound):
-        return ("the total ", shown, " stays below the greater of its start and ", step.supply / step.decay)
-    return ("the total ", shown, " stays at most ", step.bound)
+        return (*shown, " stays below the greater of its start and ", step.supply / step.decay)
+    return (*shown, " stays at most ", step.bound)
+
+
+def _proofs(field: Field, steps: Sequence[Total | _Walls]) -> tuple[Block, ...]:
+    blocks = [block for step in steps[:4] for block in _proof(field, step)]
+    return tuple(block for k, block in enumerate(blocks) if block not in blocks[:k])
 
 
 def _proof(field: Field, step: Total | _Walls) -> list[Block]:
@@ -195,20 +231,14 @@ def _unbounded(
     caps: Mapping[int, float],
 ) -> Boundedness:
     rhs = field.valued(field.rhs)
-    proof = tuple(block for step in steps for block in _proof(field, step))
+    proof = _proofs(field, steps)
     for index in rest:
         state = field.states[index]
         floors = [S.One, *([state, state**2] if starts[index].low > 0 else [])]
         if any(non_negative(rhs[index] - _TINY * floor, field.orthant) for floor in floors):
-            reason = (
-                "the right side of ",
-                typeset(field, state),
-                " stays above a positive number, so it grows for ever",
-            )
+            reason = ("the right side of ", names([state]), " stays above a positive number, so it has no bound")
             return Boundedness("disproved", reason, proof, caps=caps)
-    names = listing(field.states[index] for index in rest)
-    if all(non_negative(rhs[index], field.orthant) for index in rest):
-        why = f"nothing ever leaves {names}"
-    else:
-        why = f"no total or box was found that bounds {names}"
-    return Boundedness("unknown", _joined([(why,), *(_claim(field, step) for step in steps)]), proof, caps=caps)
+    sinks = all(non_negative(rhs[index], field.orthant) for index in rest)
+    why = "nothing ever leaves " if sinks else "no total or box was found that bounds "
+    claims = [(why, names(field.states[index] for index in rest)), *(_claim(field, step) for step in steps[:3])]
+    return Boundedness("unknown", joined(claims, "; "), proof, caps=caps)

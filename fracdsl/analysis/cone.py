@@ -5,6 +5,7 @@ HiGHS finds one in doubles. It is then refined until each row cancels to 40 digi
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +14,7 @@ from scipy.optimize import linprog
 from fracdsl.analysis.budget import TooLarge
 from fracdsl.analysis.precise import Number, mp, total
 
-Column = Mapping[Hashable, Number]
+Column = Mapping[Any, Number]  # {the row's key: the entry}
 
 MOST_COLUMNS = 4000
 _LIMITS = {"time_limit": 3.0}  # compiled code cannot be interrupted

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
 import sympy
 from sympy import QQ, Add, Expr
 from sympy.polys.matrices import DomainMatrix
@@ -10,6 +11,7 @@ from sympy.polys.matrices import DomainMatrix
 from fracdsl.analysis.budget import TooLarge
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.intervals import enclose
+from fracdsl.analysis.spectrum import blocks
 from fracdsl.analysis.terms import Terms, folded, multiplied_out
 from fracdsl.diagnostics import Diagnostic, listing, warning
 from fracdsl.expressions import nodes
@@ -35,11 +37,20 @@ def balances(field: Field, found: Sequence[Law]) -> list[Expr]:
 def _laws(field: Field) -> list[Law]:
     found: list[Law] = []
     for order, group in _by_order(field).items():
-        cancelling = _cancelling(field.derive(_terms), group)
+        cancelling = _plain_first(field, group, _cancelling(field.derive(numeric_terms), group))
         if enclose(order, field.ranges).high > 1:  # D^a W = 0 then leaves W the speed that it starts with
             cancelling = [law for law in cancelling if _starts_at_rest(field, law)]
         found += cancelling
     return found
+
+
+def _plain_first(field: Field, group: list[int], basis: list[Law]) -> list[Law]:
+    """Another basis, which starts with the laws that hold whatever the rates, such as S + I + R + D."""
+    if len(basis) < 2:
+        return basis
+    options = [*_cancelling(_terms_of(field.highest), group), *basis]
+    _, independent = sympy.Matrix([[law.get(index, 0) for law in options] for index in group]).rref()
+    return [options[k] for k in independent]
 
 
 def _by_order(field: Field) -> dict[Expr, list[int]]:
@@ -57,8 +68,13 @@ def _starts_at_rest(field: Field, law: Law) -> bool:
     return all(field.valued([Add(*terms)])[0] == 0 for terms in speeds.values())
 
 
-def _terms(field: Field) -> list[Terms]:
-    rhs = field.valued(field.highest)
+def numeric_terms(field: Field) -> list[Terms]:
+    """Of each equation. Time and each `?` are in the shapes."""
+    return _terms_of(field.valued(field.highest))
+
+
+def _terms_of(rhs: Sequence[Expr]) -> list[Terms]:
+    """With numbers for coefficients. An equation that has no such form cancels with nothing."""
     variables = {node for node in nodes(rhs) if node.is_Symbol}
     found = []
     for expr in rhs:
@@ -72,7 +88,7 @@ def _terms(field: Field) -> list[Terms]:
 
 def settling_totals(field: Field) -> list[Law]:
     """Totals with D^a W = b - c*W, which tend to b/c from every start. All orders must be equal."""
-    terms = field.derive(_terms)
+    terms = field.derive(numeric_terms)
     decays = {-Add(*(row.get(state, 0) for row in terms)) for state in field.states}
     decays |= {-row.get(state, sympy.S.Zero) for row, state in zip(terms, field.states, strict=True)}
     found = []
@@ -81,6 +97,13 @@ def settling_totals(field: Field) -> list[Law]:
         shifted = [folded([*row, (state, decay)]) for row, state in zip(varying, field.states, strict=True)]
         found += _cancelling(shifted, range(len(terms)))
     return found
+
+
+def populations(field: Field) -> list[list[int]]:
+    """The groups of states between which something flows: one loses a term that another gains."""
+    terms = field.derive(numeric_terms)
+    flows = [[any(c * other.get(shape, 0) < 0 for shape, c in one.items()) for other in terms] for one in terms]
+    return sorted(block.tolist() for block in blocks(np.array(flows)))
 
 
 def linear_totals(field: Field) -> list[Law]:
@@ -136,10 +159,10 @@ def drift_warnings(field: Field) -> list[Diagnostic]:
     """Of totals whose right sides cancel though their orders differ."""
     if len(set(field.orders)) == 1 or not field.single_term:
         return []
-    found = []
-    for law in _cancelling(field.derive(_terms), range(len(field.states))):
-        if any(weighted({i: w for i, w in law.items() if i in group}, field.valued(field.rhs)).expand() != 0
-               for group in _by_order(field).values()):  # fmt: skip
+    found, terms = [], field.derive(numeric_terms)
+    for law in _cancelling(terms, range(len(field.states))):
+        parts = [[(law[i], terms[i]) for i in group if i in law] for group in _by_order(field).values()]
+        if any(folded((shape, w * c) for w, row in part for shape, c in row.items()) for part in parts):
             total = formula(weighted(law, field.states), field.model.spec)
             names = listing(field.states[index] for index in law)
             message = f"the right sides of {names} cancel, but their orders differ, so the total {total} drifts"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from sympy import Expr, S
@@ -15,7 +16,7 @@ from fracdsl.analysis.formulas import Derivation, derive
 from fracdsl.analysis.intervals import enclose
 from fracdsl.analysis.rests import Rest
 from fracdsl.analysis.stability import Feedback, Linearization, Local, linear_form, undecided
-from fracdsl.diagnostics import listing
+from fracdsl.analysis.wording import names
 from fracdsl.expressions import substitute
 from fracdsl.language.printing import formula
 from fracdsl.model import Spec
@@ -80,7 +81,7 @@ def derivations(field: Field, rests: Sequence[Rest], budget: Budget) -> dict[Res
     found: dict[Rest, Derivation | None] = {}
     for rest in sorted((rest for rest in rests if rest.real or unset_of(field)), key=order):
         wanted = len(found) < _MOST_DERIVED
-        derived = budget.attempt("formulas of equilibria", lambda r=rest: derive(field, r), 0.1) if wanted else None  # type: ignore[misc]
+        derived = budget.attempt("formulas of equilibria", partial(derive, field, rest), 0.1) if wanted else None
         explicit = list(derived.explicit.values()) if derived else []
         if rest.real or (len(explicit) == len(rest.point) and field.unset_in(explicit)):
             found[rest] = derived
@@ -114,7 +115,7 @@ def _described(
     infected = any(rest.point[index] for index in field.infected)
     kind: Kind = "endemic" if infected else "disease-free" if field.infected else "other"
     if unset := _slopes_unset(field, rest, explicit, [state for state in field.states if not fixed[state]]):
-        local = undecided(f"it depends on {listing(unset)}")
+        local = undecided(("it depends on ", names(unset)))
         feedback = Feedback(local, None) if gains else None
     else:
         linear = Linearization(field, rest)
@@ -135,7 +136,7 @@ def _slopes_unset(field: Field, rest: Rest, explicit: dict[Expr, Expr], moving: 
 
 
 def _feasible(field: Field, values: dict[str, float | None], explicit: dict[Expr, Expr]) -> bool | None:
-    signs = []
+    signs: list[bool | None] = []
     for state, value in zip(field.states, values.values(), strict=True):
         if value is not None:
             signs.append(value >= 0)

@@ -6,18 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sympy import Expr
+from sympy import Add, Expr, S, Symbol
 
 from fracdsl.analysis.field import SOME_POSITIVE, Field
 from fracdsl.analysis.findings import Finding
 from fracdsl.analysis.intervals import ANY, Box, Interval, enclose
-from fracdsl.analysis.precise import evaluate, mp, rational
+from fracdsl.analysis.precise import evaluate, mp, number, rational
+from fracdsl.analysis.signs import non_negative
 from fracdsl.analysis.stability import linear_form
 from fracdsl.analysis.terms import extent, multiplied_out
 from fracdsl.display.document import Block, Math, Paragraph, Table, Words, digits
-from fracdsl.expressions import nodes
+from fracdsl.expressions import nodes, substitute
 from fracdsl.functions import Floor, Mod, Stepwise
 from fracdsl.system import ELAPSED
+
+_VAST = Interval(-SOME_POSITIVE.high, SOME_POSITIVE.high)  # stands for any bounded interval
 
 
 @dataclass(frozen=True)
@@ -29,23 +32,32 @@ class Existence(Finding):
         return super().payload() | {"lipschitz": self.lipschitz, "horizon": self.horizon}
 
 
-def existence(field: Field, caps: Mapping[int, float]) -> Existence:
+def existence(field: Field, caps: Mapping[int, float], bounded: bool) -> Existence:
     if field.system.boundary:
         return Existence("unknown", "Picard's theorem is for initial values, and this is a boundary value problem")
     entries, orders = field.derive(linear_form)
     unknowns = field.form.symbols[: len(orders)]
     rhs = field.valued(field.rhs if field.single_term else field.form.rhs)
     slopes = dict(zip(entries, field.valued(list(entries.values())), strict=True))
+
+    def lipschitz(region: Box) -> float:
+        # A total such as N may stand in a denominator, and its floor is no side of a box.
+        totals = {divisor: Symbol(f"total {k}") for k, divisor in enumerate(region) if divisor.is_Add}
+        box = _setting(field) | {totals.get(key, key): side for key, side in region.items()}
+        exprs, bounds = substitute(rhs, totals), dict(zip(slopes, substitute(slopes.values(), totals), strict=True))
+        constant = _lipschitz(bounds, unknowns, box) if _is_continuous(exprs, unknowns, box) else math.inf
+        return constant if math.isfinite(constant) and all(_is_finite(f, unknowns, box) for f in exprs) else math.inf
+
     for where, lasting, region in _regions(field, unknowns, caps):
-        box = _setting(field) | region
-        if not (_is_continuous(rhs, unknowns, box) and math.isfinite(constant := _lipschitz(slopes, unknowns, box))):
+        if (constant := lipschitz(region)) == math.inf:
             continue
-        if not all(_is_finite(expr, unknowns, box) for expr in rhs):
-            continue
-        outcome = "exists for all time, and is unique" if lasting else "exists and is unique until it leaves the box"
+        outcome = "exists and is unique until it leaves the box"
+        if lasting or (bounded and lipschitz(dict.fromkeys(unknowns, _VAST)) < math.inf):
+            outcome = f"is unique and exists {'for all time' if field.autonomous else 'on the whole interval'}"
+            outcome += "" if lasting else ", as it is bounded and the right side is Lipschitz on every box"
         moving = {symbol for slope in slopes.values() for symbol in slope.free_symbols}
         if field.unset_in(list(moving)) or any(region[y].high == SOME_POSITIVE.high for y in moving & {*unknowns}):
-            return Existence("proved", f"the right side is Lipschitz {where}, so the solution {outcome}")
+            return Existence("proved", ("the right side is Lipschitz ", where, f", so the solution {outcome}"))
         reason = (
             "the right side is Lipschitz ",
             where,
@@ -72,25 +84,41 @@ def _setting(field: Field) -> dict[Expr, Interval]:
 
 def _regions(
     field: Field, unknowns: Sequence[Expr], caps: Mapping[int, float]
-) -> Iterator[tuple[str, bool, dict[Expr, Interval]]]:
+) -> Iterator[tuple[Words, bool, dict[Expr, Interval]]]:
     """Each with its name, and whether the solution stays in it."""
     if caps:  # so the states are non-negative
         tops = [SOME_POSITIVE.high if math.isnan(cap := caps.get(k, math.inf)) else cap for k in range(len(unknowns))]
-        yield (
-            "on the invariant region",
-            True,
-            {y: Interval(mp.zero, mp.mpf(t)) for y, t in zip(unknowns, tops, strict=True)},
-        )
+        region = {y: Interval(mp.zero, mp.mpf(top)) for y, top in zip(unknowns, tops, strict=True)}
+        yield "on the invariant region", True, region
+        yield "on the invariant region", True, region | _floors(field)
     yield "everywhere", True, dict.fromkeys(unknowns, ANY)
     starts = field.valued([field.start_of(index) for index in range(len(unknowns))])
     if field.unset_in(starts):
-        yield "on every bounded box", False, dict.fromkeys(unknowns, Interval(-SOME_POSITIVE.high, SOME_POSITIVE.high))
+        yield "on every bounded box", False, dict.fromkeys(unknowns, _VAST)
         return
     centre = evaluate(starts, {})
     for share in (1, 0.5, 0.1, 1e-2, 1e-4, 1e-6):
         radius = mp.mpf(rational((max(map(abs, centre)) or 1) * mp.mpf(share), 2))
         box = {y: Interval(c - radius, c + radius) for y, c in zip(unknowns, centre, strict=True)}
-        yield f"on the box within {digits(float(radius))} of the start", False, box
+        yield ("on the box within ", float(radius), " of the start"), False, box
+
+
+def _floors(field: Field) -> dict[Expr, Interval]:
+    """Positive values that sums of states in denominators cannot fall through, since D^a N >= b - c*N."""
+    rhs, found = field.valued(field.rhs), {}
+    for divisor in (node.base for node in nodes(rhs) if node.is_Pow and node.exp.is_negative):
+        if field.order and divisor.is_Add and all(term in field.states for term in divisor.args):
+            members = [field.states.index(term) for term in divisor.args]
+            rate = multiplied_out(Add(*(rhs[index] for index in members)), field.states)
+            supply, start = rate.get(S.One, S.Zero), field.valued([Add(*(field.start[i] for i in members))])[0]
+            decays = [-rate.get(term, S.Zero) for term in divisor.args]
+            if all(value.is_Rational for value in (supply, start, *decays)):
+                decay = max(0, *decays)
+                floor = min(start, supply / decay) if decay else start
+                excess = Add(*(rhs[index] for index in members)) + decay * (divisor - floor)
+                if floor > 0 and non_negative(excess, field.orthant):
+                    found[divisor] = Interval(number(floor), mp.inf)
+    return found
 
 
 def _is_continuous(rhs: Sequence[Expr], unknowns: Sequence[Expr], box: Box) -> bool:
@@ -103,8 +131,7 @@ def _is_continuous(rhs: Sequence[Expr], unknowns: Sequence[Expr], box: Box) -> b
 
 def _is_finite(expr: Expr, unknowns: Sequence[Expr], box: Box) -> bool:
     """On bounded parts of the box."""
-    vast = SOME_POSITIVE.high
-    part = {**box} | {y: Interval(max(box[y].low, -vast), min(box[y].high, vast)) for y in unknowns}
+    part = {**box} | {y: Interval(max(box[y].low, _VAST.low), min(box[y].high, _VAST.high)) for y in unknowns}
     return all(map(mp.isfinite, extent(expr, unknowns, part)))
 
 
@@ -138,7 +165,7 @@ def _proof(field: Field, constant: float, horizon: float, orders: Sequence[float
 
 def lower_bounds(field: Field, caps: Mapping[int, float]) -> tuple[Block, ...]:
     """y >= y(start)*E_a(-m*t^a), where m bounds the rate at which a state is lost."""
-    box = field.orthant | {field.states[i]: Interval(mp.zero, mp.mpf(cap)) for i, cap in caps.items() if cap == cap}
+    box = field.below(caps)
     rows: list[list[Words]] = []
     for state, expr in zip(field.states, field.valued(field.rhs), strict=True):
         terms = multiplied_out(expr, field.states).items()

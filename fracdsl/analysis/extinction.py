@@ -10,9 +10,8 @@ from fracdsl.analysis.intervals import Interval
 from fracdsl.analysis.precise import Point, evaluate, mp, number, rational
 from fracdsl.analysis.signs import non_negative
 from fracdsl.analysis.terms import envelopes, monomial_part, multiplied_out
-from fracdsl.analysis.wording import equation, fresh, rounded
-from fracdsl.diagnostics import listing
-from fracdsl.display.document import Equations, Paragraph
+from fracdsl.analysis.wording import equation, fresh, names, rounded
+from fracdsl.display.document import Equations, Paragraph, Words
 from fracdsl.expressions import substitute
 
 _MARGIN = Rational(1, 1000)  # of the linear rate of decay, that must be left
@@ -39,7 +38,7 @@ def extinction(field: Field, point: Point) -> Finding | None:
     )
     fall = -weighted(function, rhs) - margin
     for capped in ([], _capped(field, point, rhs, healthy)):
-        box = field.orthant | {field.states[i]: Interval(mp.zero, point[i] * _SLACK) for i in capped}
+        box = field.below({index: point[index] * _SLACK for index in capped})
         if non_negative(_linear_floor(field, fall, box), box) or non_negative(fall, box):
             return _finding(field, function, capped)
     return None
@@ -111,11 +110,10 @@ def _heads_a_total(field: Field, head: int, point: Point, rhs: tuple[Expr, ...])
 def _finding(field: Field, function: dict[int, Expr], capped: list[int]) -> Finding:
     unit = next(iter(function.values()))
     shown = weighted({index: rounded(weight / unit) for index, weight in function.items()}, field.states)
-    words = "Its rate of change is at most a negative multiple of itself"
+    words: list[Words] = ["Its rate of change is at most a negative multiple of itself"]
     if capped:
-        names = listing(field.states[index] for index in capped)
-        words += f" once {names} {'is' if len(capped) == 1 else 'are'} at most as at the equilibrium, and a comparison"
-        words += " shows that every solution ends so"
-    words += ". Without infection the other equations are linear and stable."
-    proof = Equations([equation(field, fresh(field, "L", "H"), shown)]), Paragraph(words)
+        words += [" once ", names(field.states[index] for index in capped), " is" if len(capped) == 1 else " are"]
+        words.append(" at most as at the equilibrium, and a comparison shows that every solution ends so")
+    words.append(". Without infection the other equations are linear and stable.")
+    proof = Equations([equation(field, fresh(field, "L", "H"), shown)]), Paragraph(tuple(words))
     return Finding("proved", "a linear Lyapunov function shows that the infection dies out", proof)

@@ -11,7 +11,8 @@ from sympy import Expr, Rational, S, Symbol
 from fracdsl.analysis.intervals import NON_NEGATIVE, Box, Interval, enclose
 from fracdsl.analysis.precise import Number, mp, number, rational, with_values
 from fracdsl.codegen.derivatives import sparse_jacobian
-from fracdsl.expressions import names_in, substitute
+from fracdsl.expressions import names_in, nodes, substitute
+from fracdsl.functions import Mod, Stepwise
 from fracdsl.model import Memo, Model
 from fracdsl.system import ELAPSED, Form, System
 
@@ -163,6 +164,12 @@ class Field(Memo):
         return not self.form.singular and self.model.spec.variable.name not in names_in(self.valued(self.highest))
 
     @cached_property
+    def jumps(self) -> bool:
+        """Whether the right side may jump as a state changes."""
+        steps = (node for node in nodes(self.valued(self.highest)) if isinstance(node, Stepwise | Mod))
+        return any(not node.free_symbols.isdisjoint(self.form.symbols) for node in steps)
+
+    @cached_property
     def setting(self) -> dict[Expr, Interval]:
         """The ranges of all but the unknowns: the `?`, and all time to come."""
         future = Interval(mp.mpf(self.system.interval[0]), mp.inf)
@@ -171,6 +178,10 @@ class Field(Memo):
     @cached_property
     def orthant(self) -> dict[Expr, Interval]:
         return self.setting | dict.fromkeys(self.states, NON_NEGATIVE)
+
+    def below(self, caps: Mapping[int, Number]) -> dict[Expr, Interval]:
+        """The orthant, up to each cap that is not NaN."""
+        return self.orthant | {self.states[i]: Interval(mp.zero, mp.mpf(cap)) for i, cap in caps.items() if cap == cap}
 
     def pointwise(self, box: Box) -> dict[Expr, Interval]:
         """The box, for claims about each value of a `?` on its own, which need no bound that serves them all."""

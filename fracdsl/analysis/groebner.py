@@ -158,13 +158,14 @@ def _conjugates(irreducible: fmpq_poly, coordinates: list[fmpq_poly]) -> list[Po
     bits = 2 * mp.prec
     while True:
         with flint.ctx.workprec(bits):
-            roots = [root for root, _ in irreducible.complex_roots()]
+            isolated: list[Any] = irreducible.complex_roots()
+            roots = [root for root, _ in isolated]
             found = [[flint.acb_poly(y)(root) for y in coordinates] for root in roots]
         if all(y.is_zero() or y.rel_accuracy_bits() >= mp.prec for point in found for y in point):
-            return [tuple(map(from_ball, point)) for point in found]
+            return [tuple(map(_from_ball, point)) for point in found]
         bits *= 2
 
 
-def from_ball(ball: flint.acb) -> Number:
+def _from_ball(ball: flint.acb) -> Number:
     real, imaginary = (mp.mpf(tuple(map(int, part.mid().man_exp()))) for part in (ball.real, ball.imag))
     return mp.mpc(real, imaginary) if imaginary else real

@@ -36,7 +36,7 @@ class Locus:
             self._deduce()
 
     def _deduce(self) -> None:
-        while any([self._use(equation) for equation in self.equations]):  # noqa: C419
+        while sum(map(self._use, self.equations)):
             pass
 
     def _use(self, equation: Laurent) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sympy import Expr
 
 from fracdsl import options
-from fracdsl.analysis.attraction import Known
+from fracdsl.analysis.attraction import Known, is_linear
 from fracdsl.analysis.boundedness import Boundedness, boundedness
 from fracdsl.analysis.budget import Budget
 from fracdsl.analysis.conservation import drift_warnings, laws
@@ -14,6 +14,7 @@ from fracdsl.analysis.equilibria import Equilibrium, derivations, equilibria, un
 from fracdsl.analysis.existence import Existence, existence, lower_bounds
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.findings import OUT_OF_TIME
+from fracdsl.analysis.lyapunov import lyapunov
 from fracdsl.analysis.positivity import positivity
 from fracdsl.analysis.reproduction import reproduction
 from fracdsl.analysis.rests import Rests, rest_points
@@ -21,6 +22,7 @@ from fracdsl.analysis.result import Analysis
 from fracdsl.analysis.tidy import sums_in, tidy
 from fracdsl.codegen.derivatives import sparse_jacobian
 from fracdsl.diagnostics import Diagnostic, bad_input, counted, listing, warning
+from fracdsl.display.document import Paragraph
 from fracdsl.lowering import lower
 from fracdsl.model import Model
 from fracdsl.progress import progress
@@ -48,20 +50,24 @@ def analyze(
         positive = budget.attempt("positivity", lambda: positivity(field)) or OUT_OF_TIME
         bounded = budget.attempt("boundedness", lambda: boundedness(field, positive))
         bounded = bounded or Boundedness("unknown", OUT_OF_TIME.reason)
-        unique = budget.attempt("existence", lambda: existence(field, bounded.caps))
-        floors = budget.attempt("lower bounds", lambda: lower_bounds(field, bounded.caps)) if bounded.caps else None
         population = positive.proved or bool(field.infected)
         rests = rest_points(field, budget, population) if field.autonomous else Rests([], False)
         derived = derivations(field, rests.found, budget)
         r0, said = reproduction(field, derived, budget) if field.infected and field.autonomous else (None, [])
         found = equilibria(field, derived, Known(positive.proved, bounded.proved, rests.complete), gains, budget)
+        if bounded.verdict == "unknown":
+            bounded = (
+                budget.attempt("boundedness", lambda: _by_lyapunov(field, bounded, positive.proved, found)) or bounded
+            )
+        unique = budget.attempt("existence", lambda: existence(field, bounded.caps, bounded.proved))
+        floors = budget.attempt("lower bounds", lambda: lower_bounds(field, bounded.caps)) if bounded.caps else None
         jacobian = _jacobian(field, budget)
     return Analysis(
         model=field.model,
         diagnostics=(*drift_warnings(field), *_remarks(field, found), *said, *_left_out(budget)),
         jacobian=jacobian,
         positivity=positive,
-        boundedness=_by_attraction(replace(bounded, proof=(*bounded.proof, *(floors or ()))), found),
+        boundedness=replace(bounded, proof=(*bounded.proof, *(floors or ()))),
         existence=unique or Existence("unknown", OUT_OF_TIME.reason),
         conserved=tuple({model.states[i]: float(weight) for i, weight in law.items()} for law in laws(field)),
         equilibria=found,
@@ -85,13 +91,25 @@ def _gains(model: Model, feedback: Sequence[float] | None) -> tuple[float, ...] 
 
 def _jacobian(field: Field, budget: Budget) -> dict[tuple[int, int], Expr]:
     entries, sums = sparse_jacobian(field.form.rhs, field.form.symbols), sums_in(field.form.rhs)
-    tidied = budget.attempt("a tidy Jacobian", lambda: {at: tidy(entry, {}, sums) for at, entry in entries.items()})
+    tidied = budget.attempt("a tidy Jacobian", lambda: {at: tidy(entry, {}, sums, 24) for at, entry in entries.items()})
     return tidied or entries
 
 
-def _by_attraction(bounded: Boundedness, found: Sequence[Equilibrium]) -> Boundedness:
-    if bounded.verdict == "unknown" and any(equilibrium.global_stability.proved for equilibrium in found):
+def _by_lyapunov(field: Field, bounded: Boundedness, positive: bool, found: Sequence[Equilibrium]) -> Boundedness:
+    """What is proved about a population's equilibrium holds for positive starts only."""
+    if positive and not is_linear(field) and any(start.is_nonpositive for start in field.valued(field.start)):
+        return bounded
+    if any(equilibrium.global_stability.proved for equilibrium in found):
         return replace(bounded, verdict="proved", reason="solutions tend to an equilibrium, which is globally stable")
+    for equilibrium in found if field.order and field.comparable and not unset_of(field) else ():
+        inside = not positive or min(equilibrium.rest.point) >= 0
+        if (
+            inside
+            and equilibrium.stability != "unstable"
+            and (level := lyapunov(field, equilibrium.rest.point, positive, attracting=False))
+        ):
+            proof = (*bounded.proof, Paragraph("This convex function never rises above its start:"), *level.proof)
+            return replace(bounded, verdict="proved", reason="a convex Lyapunov function never rises", proof=proof)
     return bounded
 
 

@@ -9,13 +9,12 @@ from sympy import Dummy, Expr, Rational, S
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.findings import Finding
 from fracdsl.analysis.intervals import enclose
-from fracdsl.analysis.precise import evaluate, mp, number, rational, with_values
+from fracdsl.analysis.precise import Number, evaluate, mp, number, rational, with_values
 from fracdsl.analysis.signs import non_negative
 from fracdsl.analysis.tidy import length, tidy
-from fracdsl.analysis.wording import equation, math
+from fracdsl.analysis.wording import assigned, equation, math, names
 from fracdsl.codegen.derivatives import sparse_jacobian
-from fracdsl.diagnostics import listing
-from fracdsl.display.document import Equations, Paragraph, Words, digits
+from fracdsl.display.document import Equations, Paragraph, Words
 from fracdsl.expressions import nodes, substitute
 from fracdsl.functions import Caputo
 
@@ -40,7 +39,8 @@ def positivity(field: Field) -> Finding:
         )
     reason = "no state can fall where it is zero and the others are non-negative"
     below = [str(y) for y, start in zip(field.states, field.valued(field.start), strict=True) if start.is_negative]
-    return Finding("proved", reason + f" (but the start of {listing(below)} is negative)" * bool(below), _proof(field))
+    but = (" (but the start of ", names(below), " is negative)") if below else ()
+    return Finding("proved", (reason, but), _proof(field))
 
 
 def _on_face(expr: Expr, state: Expr) -> Expr | None:
@@ -75,25 +75,30 @@ def _counterexample(field: Field, index: int, face: Expr | None) -> Finding:
         return unsettled
     moving = [symbol for symbol in (*field.states, variable) if symbol in face.free_symbols]
     choose, (start, end) = random.Random(field.seed), field.system.interval
-    simple = itertools.islice(itertools.product((1, 0, 2), repeat=len(moving)), 30)
+    simple = itertools.islice(itertools.product((1, 0, 100), repeat=len(moving)), 30)
     wide = ([choose.choice((0, 1, 1)) * Rational(10) ** choose.randint(-6, 9) for _ in moving] for _ in range(_TRIALS))
     for trial, values in enumerate(itertools.chain(simple, wide)):
         point = dict(zip(moving, map(S, values), strict=True))
         if variable in point:
             point[variable] = rational(mp.mpf(start + ((end or start + 100) - start) * choose.random()), 4)
-        where = ", ".join(f"{name} = {digits(float(y))}" for name, y in {state: 0, **point}.items())
+        where = assigned({state: 0, **point})
         (there,) = with_values([face], point)
         if enclose(there, field.pointwise(field.ranges)).high < 0:
-            return Finding("disproved", ("the right side of ", math(field, state), f" is negative at {where}"))
+            return Finding("disproved", ("the right side of ", math(field, state), " is negative at ", where))
         guess = {s: _extreme(field, s, trial) for s in field.ranges if s in there.free_symbols}
         if guess and evaluate([there], guess)[0] < 0:
-            values_text = listing(f"{name} = {digits(float(value))}" for name, value in guess.items())
-            words: Words = ("it fails for ", math(field, state), f" with {values_text}; a range may rule that out")
+            words: Words = (
+                "it fails for ",
+                math(field, state),
+                " with ",
+                assigned(guess),
+                "; a range may rule that out",
+            )
             unsettled = Finding("unknown", words)
     return unsettled
 
 
-def _extreme(field: Field, symbol: Expr, trial: int) -> object:
+def _extreme(field: Field, symbol: Expr, trial: int) -> Number:
     low, high = field.ranges[symbol]
     return random.Random(f"{symbol}{trial}").choice([low or number(field.sample[symbol]), min(high, low + 10)])
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sympy import Expr, S
 
 from fracdsl.analysis.budget import Budget, TooLarge
+from fracdsl.analysis.conservation import balances, laws
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.formulas import Derivation
 from fracdsl.analysis.generation import Generation, disease_free, fault, reproduction_number
@@ -19,6 +20,7 @@ from fracdsl.analysis.tidy import sums_in, tidy
 from fracdsl.diagnostics import Diagnostic, warning
 from fracdsl.display.document import digits
 from fracdsl.expressions import substitute
+from fracdsl.functions import Abs, Cases, Extreme
 from fracdsl.language.printing import formula
 from fracdsl.model import Spec
 
@@ -92,15 +94,20 @@ def _described(generation: Generation, explicit: Mapping[Expr, Expr], budget: Bu
     names = [name for name in (*field.model.spec.parameters, *field.model.spec.controls) if name in used]
     first, second = ({str(k): float(v) for k, v in field.trial(draw).items()} for draw in (0, 1))
     elasticities = {name: _elasticity(at, first, name) for name in names}
-    fixed = True
-    if field.ranges:  # what is the same at two arbitrary values of each `?` does not depend on them
-        fixed = math.isclose(at(first), at(second), rel_tol=1e-11) or not field.unset_in([*field.rhs, *field.start])
-        elasticities = {
-            k: v if abs(v - _elasticity(at, second, k)) < 1e-7 else math.nan for k, v in elasticities.items()
-        }
+    fixed = not field.unset_in(field.valued([closed] if closed is not None else _inputs(generation)))
+    if not fixed:  # what a smooth formula gives alike at two arbitrary values of each `?` does not depend on them
+        smooth = closed is not None and not closed.has(Extreme, Cases, Abs)
+        alike = {name for name in names if smooth and abs(elasticities[name] - _elasticity(at, second, name)) < 1e-7}
+        elasticities = {name: found if name in alike else math.nan for name, found in elasticities.items()}
     terms = {str(field.states[i]): term for i, term in zip(field.infected, new, strict=True) if term != 0}
     known = {name: None if math.isnan(found) else found for name, found in elasticities.items()}
     return Reproduction(value if fixed else None, closed, gains, losses, terms, known, stated, generation.rest, at)
+
+
+def _inputs(generation: Generation) -> list[Expr]:
+    """All that R0 may depend on."""
+    field = generation.field
+    return [*field.rhs, *(field.start if generation.rest.in_family else balances(field, laws(field)))]
 
 
 def _inlined(rows: Sequence[Sequence[Expr]], explicit: Mapping[Expr, Expr]) -> Rows:

@@ -11,14 +11,25 @@ from fracdsl.analysis.equilibria import Equilibrium, unset_of
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.stability import Linearization, linear_form
 from fracdsl.analysis.tidy import length, sums_in, tidy
-from fracdsl.analysis.wording import abbreviated, equation, fresh, math, numbered, r0_symbol, rounded, verdict
-from fracdsl.diagnostics import counted, listing
-from fracdsl.display.document import Block, Equations, Math, Paragraph, Section, Table, Verdict, Words, digits
+from fracdsl.analysis.wording import (
+    abbreviated,
+    equation,
+    fresh,
+    joined,
+    math,
+    names,
+    numbered,
+    r0_symbol,
+    rounded,
+    verdict,
+)
+from fracdsl.display.document import Block, Equations, Math, Paragraph, Section, Table, Verdict, Words, listed
 
 if TYPE_CHECKING:
     from fracdsl.analysis.result import Analysis
 
-_MOST_DESCRIBED = 8
+_MOST_DESCRIBED = 6
+_MOST_LISTED = 12
 _LONGEST = 120
 _SHORT = 24  # names and numbers in a formula that is shown even if a step from other states is shorter
 
@@ -40,7 +51,10 @@ def equilibrium_verdicts(analysis: "Analysis") -> list[Verdict]:
         return [Verdict("Equilibria", "none", "plain", "The equations change with time")]
     found = [Verdict("Equilibria", _count(analysis), "plain", _completeness(analysis))]
     for equilibrium in _described(analysis):
-        found.append(verdict(_title(analysis, equilibrium), equilibrium.stability, equilibrium.local.reason))
+        reason = equilibrium.local.reason
+        if analysis.r0 and analysis.r0.value is None and analysis.r0.rest is equilibrium.rest:
+            reason = reason, ". It is unstable where R₀ > 1, and resists infection where R₀ < 1"
+        found.append(verdict(_title(analysis, equilibrium), equilibrium.stability, reason))
         if equilibrium.stability != "unstable" and equilibrium.eigenvalues is not None:
             claim = equilibrium.global_stability
             found.append(verdict((label(analysis, equilibrium), ", globally stable"), claim.verdict, claim.reason))
@@ -52,11 +66,11 @@ def _count(analysis: "Analysis") -> str:
     return f"{count - outside} feasible, {outside} with a negative state" if outside else str(count or "none")
 
 
-def _completeness(analysis: "Analysis") -> str:
+def _completeness(analysis: "Analysis") -> Words:
     if analysis.equilibria_complete:
         return "Exact algebra shows that there is no other" if analysis.equilibria else "Exact algebra shows it"
     if analysis.rests.complete:
-        return f"Which of them exist may depend on {listing(unset_of(analysis.field))}"
+        return "Which of them exist may depend on ", names(unset_of(analysis.field))
     if any(e.rest.in_family for e in analysis.equilibria):
         return "One of them stands for a whole family"
     why = "the algebra did not end" if analysis.rests.rational else "the right side is not rational"
@@ -74,27 +88,29 @@ def equilibria_section(analysis: "Analysis") -> Section:
         blocks += _details(analysis, equilibrium, shown)
     if outside:
         blocks += [Paragraph("These have a negative state, and so no meaning for a population:")]
-        blocks += _tables(analysis, outside[:_MOST_DESCRIBED])
+        blocks += _tables(analysis, outside)
     drawn = [(label(analysis, e).source, e.kind, e.eigenvalues) for e in described if e.eigenvalues]
     return Section("Equilibria", [*blocks, *figures.sector_pictures(analysis.field, drawn)])
 
 
-def _tables(analysis: "Analysis", group: list[Equilibrium]) -> list[Table]:
+def _tables(analysis: "Analysis", group: list[Equilibrium]) -> list[Block]:
     """A column for each, four at a time."""
-    tables = []
-    for first in range(0, len(group), 4):
+    tables: list[Block] = []
+    for first in range(0, min(len(group), _MOST_LISTED), 4):
         part = group[first : first + 4]
         rows: list[list[Words]] = [[Math(name), *(e.values[name] for e in part)] for name in analysis.model.states]
         rows.append(["Stability", *(e.stability for e in part)])
         if any(e.critical_order is not None for e in part):
             rows.append(["Critical order", *(e.critical_order for e in part)])
         tables.append(Table(["", *(_title(analysis, e) for e in part)], rows))
+    if len(group) > _MOST_LISTED:
+        tables.append(Paragraph(f"The JSON lists {len(group) - _MOST_LISTED} more."))
     return tables
 
 
-def eigenvalue_list(values: tuple[complex, ...], most: int = 10) -> str:
-    words = [digits(z.real) + f" ± {digits(z.imag)}i" * (z.imag > 0) for z in values if z.imag >= 0]
-    return ", ".join(words[:most]) + ", …" * (len(words) > most)
+def eigenvalue_list(values: tuple[complex, ...], most: int = 10) -> Words:
+    words: list[Words] = [(z.real, " ± ", z.imag, "i") if z.imag else z.real for z in values if z.imag >= 0]
+    return joined([*words[:most], *["…"] * (len(words) > most)], ", ")
 
 
 def _characteristic(field: Field, equilibrium: Equilibrium) -> Block:
@@ -113,7 +129,7 @@ def _details(analysis: "Analysis", equilibrium: Equilibrium, shown: dict[tuple[M
         same = Paragraph((name, " satisfies the same equations as ", twin, "."))
         blocks += [Paragraph((name, " satisfies")), Equations(lines)] if twin == name else [same]
     if equilibrium.eigenvalues and field.order:
-        blocks.append(Paragraph(("At ", name, f" the eigenvalues are {eigenvalue_list(equilibrium.eigenvalues)}.")))
+        blocks.append(Paragraph(("At ", name, " the eigenvalues are ", eigenvalue_list(equilibrium.eigenvalues), ".")))
     elif equilibrium.eigenvalues and not field.unset_in(field.derive(linear_form)[1]):
         blocks += [Paragraph(("At ", name, " the characteristic equation is")), _characteristic(field, equilibrium)]
     if equilibrium.global_stability.proof:
@@ -126,13 +142,13 @@ def _formulas(analysis: "Analysis", equilibrium: Equilibrium) -> list[Math]:
     if derivation is None or (len(derivation.roots) > 1 and equilibrium.rest.conjugates):
         return _numeric_polynomial(field, equilibrium)
     implicit, pairs = list[Math](), list[tuple[Expr, Expr]]()
-    names = numbered(field, "abcp", 0)
+    coined = numbered(field, "abcp", 0)
     for state, parts in derivation.roots.items():
         if not 0 < sum(map(length, parts)) <= _LONGEST:
             if len(derivation.roots) > 1 or not (implicit := _numeric_polynomial(field, equilibrium, state)):
                 return _numeric_polynomial(field, equilibrium)
         elif len(parts) > 1 and sum(map(length, parts)) > _SHORT:
-            named = [(next(names), part) for part in parts]
+            named = [(next(coined), part) for part in parts]
             implicit.append(_polynomial(field, state, {k: name for k, (name, part) in enumerate(named) if part != 0}))
             pairs += [pair for pair in reversed(named) if pair[1] != 0]
         else:
@@ -197,15 +213,13 @@ def _numeric_polynomial(field: Field, equilibrium: Equilibrium, state: Expr | No
 def feedback_section(analysis: "Analysis") -> Section:
     if not analysis.gains or not analysis.equilibria:
         return Section("Feedback", [])
-    gains = ", ".join(digits(gain) for gain in analysis.gains)
-    pulled = f"Each state is pulled towards the equilibrium, with the {counted(len(analysis.gains), 'gain')} {gains}."
+    pulled = ("Each state is pulled towards the equilibrium, with the gain ", listed(analysis.gains), " in turn.")
     blocks: list[Block] = [Paragraph(pulled)]
     for equilibrium in _described(analysis):
         if found := equilibrium.feedback:
             reason = found.local.reason
             if found.min_gain is not None:
-                enough = f"above {digits(found.min_gain)}" if found.min_gain else "above 0"
-                reason += f". Any equal gain {enough} makes it stable"
+                reason = reason, ". Any equal gain above ", found.min_gain, " makes it stable"
             blocks.append(verdict(_title(analysis, equilibrium), found.local.stability, reason))
     rows: list[list[Words]] = [
         [label(analysis, e), eigenvalue_list(e.feedback.local.eigenvalues)]

@@ -8,7 +8,7 @@ import sympy
 from sympy import Add, Expr, S
 
 from fracdsl.analysis.budget import Budget, TooLarge
-from fracdsl.analysis.conservation import balances, laws
+from fracdsl.analysis.conservation import balances, laws, weighted
 from fracdsl.analysis.elimination import Roots, rational_roots
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.precise import Point, evaluate, mp
@@ -75,7 +75,7 @@ def _listed(field: Field, roots: Roots) -> list[Rest]:
     return found
 
 
-def _same(a: Sequence, b: Sequence, tolerance: float) -> bool:
+def _same(a: Point | np.ndarray, b: Point | np.ndarray, tolerance: float) -> bool:
     floor = 1e-6 * max(map(abs, (*a, *b)))
     return all(abs(x - y) <= tolerance * (abs(x) + floor) for x, y in zip(a, b, strict=True))
 
@@ -122,8 +122,13 @@ def _returned_start(field: Field, balance: Balance) -> Rest | None:
 def returned_start(field: Field, start: Sequence[Expr]) -> tuple[Expr, ...]:
     values = [S.Zero if index in field.infected else value for index, value in enumerate(start)]
     for index, source in _sources(field).items():
-        law = next((law for law in laws(field) if source in law), {source: 1, index: 1})
-        values[source] += start[index] * law.get(index, 0) / law[source]
+        law = next((law for law in laws(field) if {source, index} <= law.keys()), {source: 1, index: 1})
+        values[source] += start[index] * law[index] / law[source]
+    read = {column for _, column in field.jacobian}
+    for law in laws(field):  # a counter of cases gives them back too
+        counter = next((i for i in law if i not in read and sum(i in other for other in laws(field)) == 1), None)
+        if counter is not None and counter not in field.infected:
+            values[counter] += (weighted(law, start) - weighted(law, values)) / law[counter]
     return tuple(values)
 
 

@@ -1,6 +1,6 @@
 """What `analyze` returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from fracdsl.analysis.rests import Rests
 from fracdsl.analysis.sections import sections
 from fracdsl.diagnostics import Diagnostic
 from fracdsl.display.document import Section
+from fracdsl.files import Columns
 from fracdsl.language.printing import formula
 from fracdsl.model import Model
 from fracdsl.result import Result
@@ -58,7 +59,7 @@ class Analysis(Result):
     def sections(self) -> list[Section]:
         return sections(self)
 
-    def columns(self) -> Mapping[str, Sequence[Any]]:
+    def columns(self) -> Columns:
         """A row for each equilibrium. The further columns' names have spaces, so that no state has one of them."""
         return {name: [e.values[name] for e in self.equilibria] for name in self.model.states} | {
             "kind of equilibrium": [e.kind for e in self.equilibria],

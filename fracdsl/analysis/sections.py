@@ -12,9 +12,26 @@ from fracdsl.analysis.infections import is_marked
 from fracdsl.analysis.reproduction import Formulas, Reproduction
 from fracdsl.analysis.rest_sections import equilibria_section, equilibrium_verdicts, feedback_section, label
 from fracdsl.analysis.tidy import length
-from fracdsl.analysis.wording import abbreviated, equation, math, r0_symbol, rounded, verdict
-from fracdsl.diagnostics import listing
-from fracdsl.display.document import Block, Equations, Math, Matrix, Paragraph, Section, Table, Verdict, digits
+from fracdsl.analysis.wording import (
+    abbreviated,
+    equation,
+    math,
+    names,
+    r0_symbol,
+    rounded,
+    verdict,
+)
+from fracdsl.display.document import (
+    Block,
+    Equations,
+    Math,
+    Matrix,
+    Paragraph,
+    Section,
+    Table,
+    Verdict,
+    digits,
+)
 
 if TYPE_CHECKING:
     from fracdsl.analysis.result import Analysis
@@ -63,9 +80,7 @@ def _r0_verdict(analysis: "Analysis", r0: Reproduction) -> Verdict:
     if r0.value is None:
         unset = field.unset_in([*field.rhs, *field.start] if r0.formula is None else [r0.formula])
         shown = "no value" if r0.formula is None or length(r0.formula) > 20 else math(field, r0.formula)
-        return Verdict(
-            "R₀", shown, "open", f"It depends on {listing(unset)}. The infection can invade if it is above 1"
-        )
+        return Verdict("R₀", shown, "open", ("It depends on ", names(unset), ". Above 1, the infection can invade"))
     if abs(r0.value - 1) < 1e-12:
         return Verdict("R₀", r0.value, "plain", "That is the threshold")
     meaning = "Above 1: the infection can invade" if r0.value > 1 else "Below 1: a few cases die out"
@@ -84,18 +99,18 @@ def _reproduction(analysis: "Analysis", r0: Reproduction) -> list[Block]:
         r0.formula is None or length(r0.formula) > max(30, 1.3 * length(r0.stated.radius))
     ):
         shown = r0.stated
-    blocks: list[Block] = [Paragraph("It has no short formula.")]
+    blocks: list[Block] = [Paragraph("No short formula was found for it.")]
     if shown.radius is not None:
         blocks = [Equations(abbreviated(field, [(name, shown.radius)]))]
         if not shown.radius.free_symbols.isdisjoint(field.states):
             blocks.append(Paragraph(("Here the states have their values at ", at, ".")))
-    infected = listing(field.model.spec.infected)
+    infected = names(field.model.spec.infected)
     source = "are marked as" if is_marked(field) else "were taken as"
+    origin = ("It is the spectral radius of ", Math("F*V^(-1)"), " at ", at, ", for ", infected)
     blocks += [
-        Paragraph(("It is the spectral radius of ", Math("F*V^(-1)"), " at ", at, f", for {infected}.",
-                   f" These terms {source} new infections:")),
+        Paragraph((origin, f". These terms {source} new infections:")),
         Table(["State", "New infections"], [[Math(state), math(field, term)] for state, term in r0.terms.items()]),
-    ]  # fmt: skip
+    ]
     if len(r0.F) <= _MOST_SHOWN:
         blocks += [
             Matrix(n, [[math(field, e) for e in row] for row in rows]) for n, rows in (("F", shown.F), ("V", shown.V))
@@ -111,9 +126,8 @@ def _reproduction(analysis: "Analysis", r0: Reproduction) -> list[Block]:
 
 
 def _jacobian(analysis: "Analysis") -> list[Block]:
-    field, names = analysis.field, analysis.field.form.names
-    if len(names) > _MOST_SHOWN:
-        return [Paragraph(f"It has {len(names)} rows and {len(analysis.jacobian)} entries; the JSON lists them.")]
-    rows = [[math(field, entry) for entry in row] for row in dense(analysis.jacobian, len(names))]
-    order = [word for name in names for word in (", ", Math(name))][1:]
-    return [Paragraph(("Rows and columns are for ", *order, ".")), Matrix("J", rows)]
+    field, unknowns = analysis.field, analysis.field.form.names
+    if len(unknowns) > _MOST_SHOWN:
+        return [Paragraph(f"It has {len(unknowns)} rows and {len(analysis.jacobian)} entries; the JSON lists them.")]
+    rows = [[math(field, entry) for entry in row] for row in dense(analysis.jacobian, len(unknowns))]
+    return [Paragraph(("Rows and columns are for ", names(unknowns), ".")), Matrix("J", rows)]

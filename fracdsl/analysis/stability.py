@@ -16,9 +16,10 @@ from fracdsl.analysis.field import Field
 from fracdsl.analysis.precise import Point, evaluate, mp, total
 from fracdsl.analysis.rests import Rest
 from fracdsl.analysis.spectrum import Stability
+from fracdsl.analysis.wording import names
 from fracdsl.codegen.derivatives import sparse_jacobian
-from fracdsl.diagnostics import counted, listing
-from fracdsl.display.document import digits
+from fracdsl.diagnostics import counted
+from fracdsl.display.document import Words
 from fracdsl.expressions import nodes
 from fracdsl.functions import Abs, AtMost, Extreme, Floor, Less, Mod, Sign
 
@@ -28,7 +29,7 @@ class Local:
     eigenvalues: tuple[complex, ...] | None  # None where they depend on a `?`, or do not exist
     stability: Stability
     critical_order: float | None
-    reason: str
+    reason: Words
 
     def payload(self) -> dict[str, Any]:
         values = None if self.eigenvalues is None else [[z.real, z.imag] for z in self.eigenvalues]
@@ -41,7 +42,7 @@ class Feedback:
     min_gain: float | None
 
 
-def undecided(reason: str) -> Local:
+def undecided(reason: Words) -> Local:
     return Local(None, "undecided", None, reason)
 
 
@@ -88,8 +89,8 @@ class Linearization:
 
     def without(self, removed: Sequence[int]) -> Stability:
         """With some states held at their values."""
-        kept = [k for k, unknown in enumerate(self.field.form.unknowns[: len(self.matrix)])
-                if self.field.model.states.index(unknown.state) not in removed]  # fmt: skip
+        held = {self.field.model.states[index] for index in removed}
+        kept = [k for k in range(len(self.matrix)) if self.field.form.unknowns[k].state not in held]
         part = self.matrix[np.ix_(kept, kept)]
         if not np.isfinite(part.astype(float)).all():
             return "undecided"
@@ -142,10 +143,10 @@ class Linearization:
             stability, critical = spectrum.matignon(counting, low, high), spectrum.critical_order(counting)
             reason = _sector_reason(stability, counting, critical, low, high)
             if conserved and counting and stability != "unstable":
-                reason += f", leaving aside {counted(conserved, 'zero')} from conserved totals"
+                reason = reason, f", leaving aside {counted(conserved, 'zero')} from conserved totals"
             return Local(tuple(values), stability, critical, reason)
         if unset := self.field.unset_in(self.orders):
-            return Local(tuple(values), "undecided", None, f"it depends on {listing(unset)}")
+            return Local(tuple(values), "undecided", None, ("it depends on ", names(unset)))
         stability, count = spectrum.mixed_orders(damped, self._sampled_orders)
         if stability == "stable" and not all(counting):
             stability, count = "undecided", None
@@ -156,19 +157,23 @@ class Linearization:
         return Local(tuple(values), stability, None, f"the characteristic equation has {roots} in the right half plane")
 
 
-def _sector_reason(stability: Stability, values: list[complex], critical: float | None, low: float, high: float) -> str:
-    order = f"the order {digits(low)}" if low == high else "every order in the range"
+def _sector_reason(
+    stability: Stability, values: list[complex], critical: float | None, low: float, high: float
+) -> Words:
+    order = ("the order ", low) if low == high else "every order in the range"
     if critical == 0:
-        return f"the eigenvalue {digits(max(z.real for z in values if not z.imag))} is positive"
+        return "the eigenvalue ", max(z.real for z in values if not z.imag), " is positive"
     if stability == "undecided" and not all(values):
         return "an eigenvalue is zero"
     if critical is None:
         return "the totals leave it no freedom"
+    if stability == "undecided" and low == high:
+        return order, " is the critical order, the border of stability"
     if stability == "undecided":
-        return f"it is stable below the critical order {digits(critical)}, and unstable above"
+        return "it is stable below the critical order ", critical, ", and unstable above"
     if critical == 2 and stability == "stable":
         return "the eigenvalues are real and negative"
-    return f"{order} is {'below' if stability == 'stable' else 'above'} the critical order {digits(critical)}"
+    return order, f" is {'below' if stability == 'stable' else 'above'} the critical order ", critical
 
 
 def _on_a_switch(field: Field, point: Point) -> bool:

@@ -43,7 +43,7 @@ class Branch:
         self.guess = vectorize([guess[index] for index in self.free], [*field.sample, *start])
         self.function = vectorize([*equations, *table, *entries], [*unknowns, *field.sample, *start])
         self.rows = len(equations)
-        settled = self._settle(self.base, np.array(evaluate(field.start, field.numbers), float))
+        settled = self._settle(self.base, list(map(float, evaluate(field.start, field.numbers))))
         self.kind = settled and settled[0]
 
     def _settle(self, values: Mapping[str, float], start: Sequence[float]) -> tuple[list[float], np.ndarray] | None:
@@ -98,10 +98,9 @@ def r0_function(model: Model) -> Callable[[Model], float | None]:
         if not possible or other.unset:
             return None
         start = lower(other).start[: len(other.states)]
-        for branch in branches:
-            if found := branch.r0(other.values, start):
-                return found[0]
-        return afresh(other)
+        found = next(filter(None, (branch.r0(other.values, start) for branch in branches)), None)
+        value = found[0] if found else afresh(other)
+        return value and float(f"{value:.13g}")  # the last digits would depend on the calls before
 
     possible = bool(model.spec.infected) and not lower(model).form.singular
     if possible:

@@ -36,19 +36,22 @@ def sums_in(exprs: Iterable[Expr]) -> set[Expr]:
     return {found for found in inner if not any(node.is_Add for node in nodes(found.args))}
 
 
-def tidy(expr: Expr, values: Mapping[Expr, Number], sums: Collection[Expr] = ()) -> Expr:
-    """The shortest form found. Brackets are turned so as to be positive at `values`; `sums` are tried unopened."""
+def tidy(expr: Expr, values: Mapping[Expr, Number], sums: Collection[Expr] = (), most: int = MOST_TERMS) -> Expr:
+    """The shortest form found. Brackets are turned so as to be positive at `values`; `sums` are tried unopened.
+
+    Forms with more than `most` terms, once multiplied out, are not tried.
+    """
     if expr.is_Atom:
         return expr
     forms = []
     for kept in (sums, ()) if sums else ((),):
         with suppress(TooLarge):
-            forms.append(_Writer(Algebra([expr], kept=kept), values).quotient(expr))
+            forms.append(_Writer(Algebra([expr], kept=kept), values).quotient(expr, most))
     if expr.is_Add:
         fractions = [term for term in expr.args if any(f.is_Pow and f.exp.is_negative for f in Mul.make_args(term))]
         if 0 < len(fractions) < len(expr.args):
             whole = Add(*(term for term in expr.args if term not in fractions))
-            forms.append(tidy(Add(*fractions), values, sums) + tidy(whole, values, sums))
+            forms.append(tidy(Add(*fractions), values, sums, most) + tidy(whole, values, sums, most))
     return min([*forms, expr, pulled(expr)], key=length)
 
 
@@ -73,9 +76,9 @@ class _Writer:
         self.point = evaluate(algebra.atoms, values) if known else None
         self.written: dict[str, _Form] = {}
 
-    def quotient(self, expr: Expr) -> Expr:
+    def quotient(self, expr: Expr, most: int) -> Expr:
         above, below = self.algebra.quotient(expr)
-        if max(len(above), len(below)) > MOST_TERMS or below.is_zero():
+        if max(len(above), len(below)) > most or below.is_zero():
             raise TooLarge
         return self.product(above, below).build()
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +10,11 @@ from scipy.optimize import minimize_scalar
 from sympy import Add, Expr, Mul, S
 
 from fracdsl.analysis.cone import Cone
+from fracdsl.analysis.conservation import numeric_terms
 from fracdsl.analysis.field import Field
-from fracdsl.analysis.intervals import Interval, enclose
+from fracdsl.analysis.intervals import enclose
 from fracdsl.analysis.precise import Number, mp, number, rational, total
-from fracdsl.analysis.terms import Terms, envelopes, folded, monomial_part, multiplied_out
-from fracdsl.expressions import nodes
+from fracdsl.analysis.terms import envelopes, folded, monomial_part
 
 Weights = Mapping[int, Expr]
 
@@ -28,19 +28,13 @@ class Total:
     never_grows: bool
 
 
-def all_terms(field: Field) -> list[Terms]:
-    """With numbers for coefficients: time and each `?` are in the shapes."""
-    rhs = field.valued(field.rhs)
-    return [multiplied_out(expr, {node for node in nodes(rhs) if node.is_Symbol}) for expr in rhs]
-
-
 class Program:
     """Its rows are the shapes in D^a W. It may trade a shape for a monomial that bounds it, or drop a negative one."""
 
     def __init__(self, field: Field, choices: Sequence[Weights], caps: Mapping[int, float]) -> None:
         self.field, self.choices, self.caps = field, choices, caps
-        self.box = field.orthant | {field.states[i]: Interval(mp.zero, mp.mpf(c)) for i, c in caps.items() if c == c}
-        terms = field.derive(all_terms)
+        self.box = field.below(caps)
+        terms = field.derive(numeric_terms)
         self.columns: list[dict[Expr, Number]] = []
         for weights in choices:
             parts = ((w * shape, c) for index, w in weights.items() for shape, c in terms[index].items())
@@ -174,8 +168,10 @@ def _best_rates(constant: float, parts: Sequence[tuple[dict[float, float], float
 
     linear = [-p[1.0] / weight for p, weight, cap in parts if weight and cap == math.inf and max(p) == 1]
     fastest = min(linear, default=1e6 * max(abs(p.get(1.0, 1)) / weight for p, weight, _ in parts if weight))
-    fastest *= 1 - 2e-16
-    ratio: Callable[[float], float] = lambda x: supply(fastest * math.exp(x)) / math.exp(x)  # noqa: E731
+
+    def ratio(x: float) -> float:
+        return supply(fastest * math.exp(x)) / math.exp(x)
+
     best = minimize_scalar(ratio, bounds=(-40, 0), options={"xatol": 1e-9}).x
     decay = fastest if ratio(0) <= ratio(best) else fastest * math.exp(best)
     return supply(decay), decay

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sympy
 from sympy import Expr, Symbol
@@ -10,7 +10,7 @@ from sympy import Expr, Symbol
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.precise import Number
 from fracdsl.analysis.tidy import length
-from fracdsl.display.document import Math, Tone, Verdict, Words
+from fracdsl.display.document import Math, Tone, Verdict, Words, digits, inlines, listed
 from fracdsl.expressions import nodes
 from fracdsl.language.printing import formula
 
@@ -41,13 +41,13 @@ def rounded(value: Number) -> Expr:
     return sympy.Integer(short) if short.is_integer() and abs(short) < 1e6 else sympy.Float(short)
 
 
-def fresh(field: Field, *names: str) -> Symbol:
-    """The first of these names that the model does not use."""
+def fresh(field: Field, *options: str) -> Symbol:
+    """The first of these that the model does not use."""
     spec = field.model.spec
     taken = {*spec.inputs, *spec.states, *spec.definitions, *spec.functions, spec.variable.name}
     taken = {name.replace("_", "") for name in taken}  # R0 and R_0 are typeset alike
-    more = (f"{names[0].replace('_', '')}_{k}" for k in itertools.count(1))
-    return Symbol(next(name for name in itertools.chain(names, more) if name.replace("_", "") not in taken))
+    more = (f"{options[0].replace('_', '')}_{k}" for k in itertools.count(1))
+    return Symbol(next(name for name in itertools.chain(options, more) if name.replace("_", "") not in taken))
 
 
 def numbered(field: Field, letters: str, first: int) -> Iterator[Symbol]:
@@ -61,7 +61,7 @@ def abbreviated(field: Field, pairs: Sequence[tuple[Expr, Expr]]) -> list[Math]:
     """Lines `left = right`. If some are long, the parts that recur get names, which further lines explain."""
     rights = [named(field, right) for _, right in pairs]
     explained: list[tuple[Expr, Expr]] = []
-    names = numbered(field, "khqw", 1)
+    coined = numbered(field, "khqw", 1)
     while max(map(length, rights), default=0) > _LONG:
         uses = Counter(
             node
@@ -73,7 +73,7 @@ def abbreviated(field: Field, pairs: Sequence[tuple[Expr, Expr]]) -> list[Math]:
         best = max((node for node in nodes(rights) if node in savings), key=savings.__getitem__, default=None)
         if best is None or savings[best] < 2:
             break
-        explained.append((next(names), best))
+        explained.append((next(coined), best))
         rights = [right.xreplace({best: explained[-1][0]}) for right in rights]
     lines = [*zip((left for left, _ in pairs), rights, strict=True), *explained]
     return [equation(field, left, right) for left, right in lines]
@@ -83,9 +83,23 @@ def r0_symbol(field: Field) -> Symbol:
     return fresh(field, "R_0", "R_b")
 
 
+def names(symbols: Iterable[object]) -> Words:
+    """'S, I and R'."""
+    return listed(Math(str(symbol)) for symbol in symbols)
+
+
+def assigned(values: Mapping[Expr, Number]) -> Words:
+    """'x = 1 and y = 0'."""
+    return listed(Math(f"{symbol} = {digits(float(value))}") for symbol, value in values.items())
+
+
+def joined(parts: Iterable[Words], link: str) -> Words:
+    return tuple(word for part in parts for word in (link, part))[1:]
+
+
 def sentence(words: Words) -> Words:
     """With a capital letter, unless it starts with a formula."""
-    first, *rest = words if isinstance(words, tuple) else (words,)
+    first, *rest = [word for word in inlines(words) if word != ""] or [""]
     return (first[:1].upper() + first[1:] if isinstance(first, str) else first, *rest)
 
 

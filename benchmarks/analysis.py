@@ -1,0 +1,86 @@
+"""The time that `fracdsl analyze` takes as a whole process, and that R0 takes in a sweep.
+
+python benchmarks/analysis.py  (about two minutes)
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import fracdsl
+from fracdsl.analysis import r0_function
+
+MODELS = Path(__file__).parents[1] / "tests" / "analysis" / "models"
+
+
+def ten_groups() -> str:
+    """20 compartments with saturating contact between all groups, which is beyond elimination."""
+    lines = ["mu = 0.02, gamma = 0.2", "infected " + ", ".join(f"I{i}" for i in range(10))]
+    for i in range(10):
+        force = " + ".join(f"b{(i - j) % 10}*I{j}/(1 + k{j}*I{j})" for j in range(10))
+        lines += [
+            f"b{i} = {(i + 1) / 100}, k{i} = {i + 1}, S{i}(0) = 0.99, I{i}(0) = 0.01",
+            f"D^0.9 S{i} = mu - mu*S{i} - ({force})*S{i}",
+            f"D^0.9 I{i} = ({force})*S{i} - (gamma + mu)*I{i}",
+        ]
+    return "\n".join(lines)
+
+
+def eighteen_stages() -> str:
+    """20 compartments in a chain, each stage with rates of its own."""
+    stages = range(1, 19)
+    lines = [
+        "Lambda = 10, mu = 0.01, S(0) = 990, R(0) = 0",
+        "infected " + ", ".join(f"I{k}" for k in stages),
+        "force = " + " + ".join(f"beta{k}*I{k}" for k in stages),
+        "D^0.9 S = Lambda - force*S - mu*S",
+        "D^0.9 R = nu18*I18 - mu*R",
+    ]
+    for k in stages:
+        inflow = "force*S" if k == 1 else f"nu{k - 1}*I{k - 1}"
+        lines += [f"beta{k} = {k}e-5, nu{k} = {0.5 + k / 50:.2f}, I{k}(0) = 1"]
+        lines += [f"D^0.9 I{k} = {inflow} - (nu{k} + mu)*I{k}"]
+    return "\n".join(lines)
+
+
+def whole_process(model: str | Path) -> None:
+    def children() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    wall, cpu = time.perf_counter(), children()
+    done = subprocess.run(
+        [sys.executable, "-m", "fracdsl", "analyze", model, "--json"], capture_output=True, check=True
+    )
+    wall, cpu, answer = time.perf_counter() - wall, children() - cpu, json.loads(done.stdout)
+    complete = "all" if answer["equilibria_complete"] else "found"
+    late = any(found["code"] == "timed-out" for found in answer["diagnostics"])
+    print(
+        f"{Path(model).stem:18}{len(answer['unknowns']):3} states {cpu:6.1f} s CPU {wall:6.1f} s wall"
+        f"   {complete} {len(answer['equilibria'])} equilibria{', timed out' * late}"
+    )
+
+
+def r0_in_a_sweep(source: str | Path, parameter: str) -> None:
+    model = fracdsl.load(source)
+    r0 = r0_function(model)
+    others = [model.set({parameter: model.values[parameter] * (0.5 + k / 2000)}) for k in range(2000)]
+    wall, cpu = time.perf_counter(), time.process_time()
+    assert None not in [r0(other) for other in others]
+    wall, cpu = (time.perf_counter() - wall) / 2, (time.process_time() - cpu) / 2
+    print(f"R0 of {model.name:12} {cpu:.3f} ms CPU {wall:.3f} ms wall a call")
+
+
+if __name__ == "__main__":
+    r0_in_a_sweep("sir", "beta")  # first, so that the evaluator is compiled before anything is timed
+    r0_in_a_sweep(MODELS / "covid.frac", "nu")
+    for model in ("alzheimer", "sir", *sorted(MODELS.glob("*.frac"))):
+        whole_process(model)
+    with tempfile.TemporaryDirectory() as folder:
+        for make in (eighteen_stages, ten_groups):
+            file = Path(folder) / f"{make.__name__}.frac"
+            file.write_text(make())
+            whole_process(file)

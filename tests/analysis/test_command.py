@@ -1,0 +1,117 @@
+import json
+import threading
+import time
+
+import pytest
+import sympy
+from pytest import approx
+
+import fracdsl
+from fracdsl.analysis.budget import Budget
+from fracdsl.cli import run
+from fracdsl.display.document import Picture
+
+
+def test_the_verdicts_lead(analysis):
+    text = str(analysis("seir"))
+    assert text.index("3.663") < text.index("unstable") < text.index("Positivity") < text.index("Jacobian")
+    assert "I = mu·(R_0 - 1)/beta" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("duffing", "s² + 0.3·s^0.5 + 2 = 0"),
+        ("gompertz", "x = K·exp(-kill/r)"),
+        ("chemostat", "S = D·K/(m - D)"),
+        ("tumour", "mu·a·b·y³ + "),
+        ("hiv_logistic", "R_0 = k2·mu_b·N·T/(mu_I·(mu_V + k1·T))"),
+        ("siv", "but an endemic state is stable too"),
+        ("sir", "-beta·I·(I + R)/N²"),
+    ],
+)
+def test_formulas_read_as_on_paper(analysis, name, line):
+    assert line in str(analysis(name))
+
+
+def test_pictures_have_labelled_axes(analysis):
+    pictures = [b for section in analysis("seir").sections() for b in section.blocks if isinstance(b, Picture)]
+    assert len(pictures) == 3
+    for picture in pictures:
+        panel = picture.draw().axes[0]
+        assert panel.get_xlabel() and panel.get_ylabel()
+
+
+def test_explicit_time(analysis):
+    answer = analysis("seasonal").to_dict()
+    assert (answer["equilibria"], answer["r0"]) == ([], None)
+    assert [d["code"] for d in answer["diagnostics"]] == ["not-autonomous"]
+    assert answer["jacobian"][1][0] == "beta0*(1 + swing*cos(2*pi*t/365))*I"
+
+
+@pytest.mark.parametrize(
+    ("order", "gain", "stability"), [(1, 0.5, "unstable"), (0.9, 0.36283, "stable"), (0.6, 0, "stable")]
+)
+def test_the_least_gain_depends_on_the_order(load, order, gain, stability):
+    (found,) = fracdsl.analyze(load("brusselator").set(alpha=order), feedback=[0.4, 0.4]).to_dict()["feedback"]
+    assert (found["min_gain"], found["stability"]) == (approx(gain, abs=1e-5), stability)
+
+
+def test_the_least_gain_with_unequal_orders_is_the_border(load):
+    model = load("unequal").set(p=0.5, q=0.8)
+    gain = fracdsl.analyze(model, feedback=[0, 0]).equilibria[0].feedback.min_gain
+    below, above = (fracdsl.analyze(model, feedback=[k * gain] * 2).equilibria[0].feedback for k in (0.999, 1.001))
+    assert (below.local.stability, above.local.stability) == ("unstable", "stable")
+
+
+@pytest.mark.parametrize("options", [("--feedback", "1,2"), ("--timeout", "-1"), ("--feedback", "1,2,x")])
+def test_bad_options(capsys, options):
+    assert run(["analyze", "sir", "--json", *options]) == 2
+    assert json.loads(capsys.readouterr().out)["diagnostics"][0]["severity"] == "error"
+
+
+def test_the_table_has_a_row_for_each_equilibrium(tmp_path):
+    assert run(["analyze", "sir", "-o", str(tmp_path / "rest.csv")]) == 0
+    header, row = (tmp_path / "rest.csv").read_text().splitlines()
+    assert header.startswith("S,I,R,") and "disease-free" in row
+
+
+def test_numbers_are_given_without_any_time(analysis, load):
+    hurried, full = fracdsl.analyze(load("seir"), timeout=0), analysis("seir")
+    assert hurried.r0.value == approx(full.r0.value) and hurried.r0.elasticities == approx(
+        full.r0.elasticities, abs=1e-7
+    )
+    assert [(e.values, e.stability) for e in hurried.equilibria] == [(e.values, e.stability) for e in full.equilibria]
+    assert not hurried.equilibria_complete and [d.code for d in hurried.diagnostics] == ["timed-out"]
+
+
+def endless():
+    while True:
+        sympy.expand((sympy.Dummy() + 1) ** 30)
+
+
+def test_a_step_that_runs_on_is_stopped():
+    threads, budget = threading.active_count(), Budget(0.2)
+    assert budget.attempt("the step", endless) is None
+    assert budget.left_out == ["the step"] and threading.active_count() == threads
+
+
+def test_an_interrupt_stops_the_step(monkeypatch):
+    wait = threading.Event.wait
+
+    def interrupted(event, timeout=None):
+        if timeout is None:
+            return wait(event)
+        time.sleep(0.02)
+        raise KeyboardInterrupt
+
+    threads = threading.active_count()
+    monkeypatch.setattr(threading.Event, "wait", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Budget(60).attempt("the step", endless)
+    assert threading.active_count() == threads
+
+
+def test_a_fault_in_a_step_is_not_taken_for_lack_of_time():
+    with pytest.raises(ZeroDivisionError):
+        Budget(60).attempt("the step", lambda: 1 / 0)

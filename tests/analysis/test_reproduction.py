@@ -1,0 +1,170 @@
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import fracdsl
+from fracdsl.analysis import r0_function
+
+
+def two_groups():
+    size = "b{0}*(d{0}*p{0} + sigma{0})/(d{0}*(d{0} + theta{0} + sigma{0}))"
+    entry = "(" + size + "*beta{0}{1}/(d{1} + gamma{1} + epsilon{1}))"
+    a, b, c, d = (entry.format(i, j) for i in (1, 2) for j in (1, 2))
+    return f"({a} + {d} + sqrt(({a} - {d})^2 + 4*{b}*{c}))/2"
+
+
+BY_HAND = {
+    "sir": "beta/gamma",
+    "seir": "beta*Lambda/mu*sigma/((sigma + mu)*(gamma + delta + mu))",
+    "tb_treatment": "beta1*nu/((d + nu + r1)*(d + r2) - nu*p*r2)",
+    "two_group": two_groups(),
+    "staged": "(beta1 + beta2*nu1/(nu2 + d2) + beta3*nu1*nu2/((nu2 + d2)*(nu3 + d3)))/(nu1 + d1)",
+    "two_strain": "max(beta1/(b + gamma1), beta2/(b + gamma2))",
+    "vector_host": "sqrt(beta_s*beta_m/(c*(b + gamma)))",
+    "ross_macdonald": "sqrt(m*a^2*b*c/(r*mu))",
+    "siv": "beta/(mu + c)*(mu + theta + sigma*phi)/(mu + theta + phi)",
+    "powers": "beta^alpha/(gamma^alpha + mu^alpha)",
+    "media": "beta*Lambda/(mu*(gamma + mu))",
+    "alzheimer": "α*γ*Π_N/(φ1*(γ + φ2)*(d_β + κ))",
+    "hiv": "beta*lambda*N/(d*c)",
+    "cholera": "H*a*e/(K*r*m)",
+    "dengue": "sqrt(b^2*p_h*p_v*sigma_h*sigma_v*mu_h*Lambda_v"
+    "/(Lambda_h*mu_v^2*(sigma_h + mu_h)*(gamma + mu_h)*(sigma_v + mu_v)))",
+    "covid": "beta*(mu + omega + (1 - epsilon)*nu)/(mu + omega + nu)/(sigma + q + mu)"
+    "*(p*sigma/(h + gamma_I + delta_I + mu)*(1 + eta_H*h/(gamma_H + delta_H + mu))"
+    " + eta_A*(1 - p)*sigma/(gamma_A + mu) + eta_H*q*kappa/((kappa + mu)*(gamma_H + delta_H + mu)))",
+}
+
+
+def reader(model, *texts):
+    """Formulas in the model's language, as a function of its values."""
+    spec = fracdsl.parse(f"{model}\n" + "\n".join(f"read{k} = {text}" for k, text in enumerate(texts))).spec
+    exprs = [spec.definitions[n].expr if n in spec.definitions else spec.parameters[n].default
+             for n in (f"read{k}" for k in range(len(texts)))]  # fmt: skip
+    return lambda values: np.array([spec.numeric(expr)(values) for expr in exprs])
+
+
+def moved(model):
+    factors = (0.7, 1.15, 0.9)
+    return {name: model.values[name] * factors[k % 3] for k, name in enumerate(model.spec.parameters)}
+
+
+@pytest.mark.parametrize("name", BY_HAND)
+def test_value_formula_matrices_and_elasticities(analysis, name):
+    model, r0 = analysis(name).model, analysis(name).to_dict()["r0"]
+    read = reader(model, BY_HAND[name], r0["formula"], *(entry for row in r0["F"] + r0["V"] for entry in row))
+    assert r0["value"] == approx(read(model.values)[0], rel=1e-12)
+    expected, written, *entries = read(moved(model))
+    gains, losses = np.reshape(entries, (2, len(r0["F"]), -1))
+    assert written == approx(expected)
+    assert max(abs(np.linalg.eigvals(gains @ np.linalg.inv(losses)))) == approx(expected)
+    for parameter in model.spec.parameters:
+        up, down = (read({**model.values, parameter: model.values[parameter] * math.exp(h)})[0] for h in (1e-5, -1e-5))
+        assert r0["elasticities"].get(parameter, 0) == approx(math.log(up / down) / 2e-5, abs=1e-7)
+
+
+@pytest.mark.parametrize("name", BY_HAND)
+def test_the_formula_is_no_longer_than_a_persons(analysis, name):
+    assert len(analysis(name).to_dict()["r0"]["formula"].replace(" ", "")) <= 1.1 * len(BY_HAND[name].replace(" ", ""))
+
+
+RATES = "beta = 0.6, gamma = 0.2, mu = 0.05, p = 0.25\n"
+OPEN = "D^0.9 S = mu - mu*S - {0}\nD^0.9 I = {0} - (gamma + mu)*I\ninfected I"
+BIRTHS = "D^0.9 S = mu - mu*S - beta*S*I - p*mu*I\nD^0.9 I = {} - (gamma + mu)*I\ninfected I"
+SPLITS = {
+    "susceptibles eliminated": ("D^0.9 I = beta*(1 - I)*I - gamma*I\ninfected I", 3),
+    "turned round": ("D^0.9 I = -beta*(I - 1)*I - gamma*I\ninfected I", 3),
+    "all in one bracket": ("D^0.9 I = (beta*(1 - I) - gamma)*I\ninfected I", 3),
+    "a difference": (OPEN.format("(beta*S*I - p*beta*S*I)"), 1.8),
+    "Poisson contacts": (OPEN.format("S*(1 - exp(-beta*I))"), 2.4),
+    "the total is a state": (
+        "D^0.9 N = 10 - mu*N - p*I; D^0.9 I = beta*(N - I - R)*I/N - (gamma + mu + p)*I\n"
+        "D^0.9 R = gamma*I - mu*R; infected I",
+        1.2,
+    ),
+    "admission is a transfer": (
+        "D^0.9 S = mu - mu*S - beta*S*I - p*beta*S*H\n"
+        "D^0.9 I = beta*S*I + p*beta*S*H - gamma*I*(1 - H/2) - mu*I\n"
+        "D^0.9 H = gamma*I*(1 - H/2) - 2*mu*H; infected I, H",
+        3.6,
+    ),
+    "absorbed virus": (
+        "D^0.9 T = mu - mu*T - beta*T*V; D^0.9 I = beta*T*V - gamma*I; D^0.9 V = 4*I - p*V - beta*T*V; infected I, V",
+        240 / 17,
+    ),
+    "two disease-free states": (
+        "D^0.9 S = p*S*(1 - S/4) - beta*S*I; D^0.9 I = beta*S*I - (gamma + mu)*I; S(0) = 0.1, I(0) = 0.1; infected I",
+        9.6,
+    ),
+    "infected births": (BIRTHS.format("beta*S*I + p*mu*I"), 48 / 19),
+    "marked births": (BIRTHS.format("new(beta*S*I) + new(p*mu*I)"), 2.45),
+    "a counter of cases": (
+        "D^0.9 S = -beta*S*I; D^0.9 I = beta*S*I - gamma*I; D^0.9 C = beta*S*I\n"
+        "S(0) = 0.9, I(0) = 0.1, C(0) = 0.1; infected I",
+        3,
+    ),
+    "virus is not a returned cell": (
+        "D^0.9 T = -beta*T*V; D^0.9 I = beta*T*V - gamma*I; D^0.9 V = mu*I - p*V\n"
+        "T(0) = 9, I(0) = 1, V(0) = 50; infected I, V",
+        6,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SPLITS)
+def test_which_terms_are_new_infections(load, case):
+    equations, expected = SPLITS[case]
+    model = load(RATES + equations)
+    assert r0_function(model)(model) == approx(expected, rel=1e-12)
+
+
+def test_marks_change_the_split(load):
+    text = str(load("alzheimer"))
+    for term in ("α*F_N*A_β", "γ*I_N", "κ*A_β"):
+        text = text.replace(f"= {term}", f"= new({term})")
+    assert r0_function(load(text))(load(text)) == approx(math.sqrt(92446.93041232))
+
+
+@pytest.mark.parametrize(
+    "equations", ["D^0.9 I = beta*I - gamma*I - I^2", "D^0.9 S = mu - mu*S - S*I; D^0.9 I = S*I + p*I - gamma*I"]
+)
+def test_no_r0_says_how_to_get_one(analysis, equations):
+    found = analysis(f"{RATES}{equations}\ninfected I")
+    assert found.r0 is None and found.equilibria
+    assert any("new(" in d.hint for d in found.diagnostics)
+    assert r0_function(found.model)(found.model) is None
+
+
+def test_a_parameter_without_a_value_stays_symbolic(analysis, load):
+    found = analysis(str(load("seir")).replace("beta = 0.0005", "beta = ?"))
+    assert found.r0.value is None and found.r0.formula == analysis("seir").r0.formula
+    assert found.r0.elasticities == analysis("seir").r0.elasticities
+    assert found.positivity.proved and found.boundedness.bound == 1000 and not found.equilibria_complete
+    assert [e.formulas for e in found.equilibria] == [e.formulas for e in analysis("seir").equilibria]
+    assert [(e.stability, e.feasible, e.values["S"]) for e in found.equilibria] == [
+        ("undecided", True, 1000),
+        ("undecided", None, None),
+    ]
+
+
+def test_a_strain_without_a_value_may_lead(analysis, load):
+    found = analysis(str(load("two_strain")).replace("beta1 = 0.6", "beta1 = ?")).r0
+    assert found.value is None and set(found.elasticities.values()) == {None}
+
+
+def test_r0_function_follows_values_and_starts(load):
+    model = load(RATES + "D^0.9 S = p*R - beta*S*I; D^0.9 I = beta*S*I - gamma*I; D^0.9 R = gamma*I - p*R\n"
+                 "S(0) = 9, I(0) = 1, R(0) = 0; infected I").set(beta=0)  # fmt: skip
+    r0 = r0_function(model)
+    assert r0(model) == 0
+    assert r0(model.set({"S(0)": 15, "R(0)": 4}, beta=0.3)) == approx(30)
+    assert r0(model.set({"S(0)": 15, "R(0)": 4}, beta=0.3, p=0)) == approx(24)  # nobody leaves R
+    assert r0(model.set(beta=0.3, gamma=0)) is None
+
+
+def test_r0_function_changes_to_the_state_that_is_stable(load):
+    model = load(RATES + "D^0.9 S = S*(1 - p - S) - beta*S*I; D^0.9 I = beta*S*I - gamma*I; infected I")
+    r0 = r0_function(model)
+    assert [r0(model.set(p=p)) for p in (0, 0.9, 1.5, 0.5)] == approx([3, 0.3, 0, 1.5])
