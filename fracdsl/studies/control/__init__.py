@@ -1,27 +1,31 @@
-"""Optimal control: the controls that minimise or maximise a model's objective, and how they compare with constant ones."""
+"""Optimal control: the controls that are best for a model's objective, and how they compare with constant ones."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fracdsl import options
-from fracdsl.diagnostics import ComputationError, Diagnostic, bad_input, error, failure, warning
+from fracdsl.diagnostics import ComputationError, Diagnostic, bad_input, error, warning
 from fracdsl.lowering import lower
 from fracdsl.model import Model
+from fracdsl.solver import solver_settings
 from fracdsl.solver.jumps import jump_times
-from fracdsl.studies.control import direct, mesh
+from fracdsl.studies.control import direct
+from fracdsl.studies.control.baselines import best_constant
 from fracdsl.studies.control.convexity import is_convex
-from fracdsl.studies.control.optimality import Optimality, unconverged
+from fracdsl.studies.control.mesh import first_knots
+from fracdsl.studies.control.methods import by_networks, directly
 from fracdsl.studies.control.plan import Plan
 from fracdsl.studies.control.problem import Problem
-from fracdsl.studies.control.result import OptimalControl, Replay
-from fracdsl.studies.control.simulation import Run, constant_runs, simulate, with_running_cost
-from fracdsl.studies.control.transcription import Breakdown, Trajectory
+from fracdsl.studies.control.result import OptimalControl
+from fracdsl.studies.control.simulation import Run, simulate, with_running_cost
 
 METHODS = ("direct", "pinn")
 REPLAYS = ("gl", "nsfd", "pece")
 MOST_JUMPS = 400
+STARTS = 8
 
 
 def control(
@@ -52,32 +56,26 @@ def control(
         raise bad_input("limit", message, "shorten the interval with --until")
 
     random, convex, notes = np.random.default_rng(seed), is_convex(problem.system), list[Diagnostic]()
-    uncontrolled = _uncontrolled(problem, notes)
-    accuracy = direct.Accuracy(tolerance, uncontrolled.cost if uncontrolled else np.nan)
-    constant, steady = _best_constant(problem, jumps, accuracy, random)
+    own = Plan.constant([model.values[name] for name in model.spec.controls])
+    uncontrolled = _attempt(problem, own, notes, warning("no-baseline", "the controls' own values give no objective"))
+    accuracy = direct.Accuracy.of(problem, tolerance, uncontrolled.cost if uncontrolled else np.nan)
+    constant, steady = best_constant(problem, jumps, accuracy, random)
+    knots, accuracy = first_knots(problem, jumps), replace(accuracy, steady=accuracy.size(constant))
+    if method == "direct":
+        # Where the mesh cannot even follow a constant control, as near a blow-up, further starts only cost time.
+        futile = convex or abs(constant.cost - steady.cost) > 0.01 * accuracy.steady
+        count = starts or (1 if futile else STARTS if problem.unknowns.stop <= 20 else 2)
+        found = directly(direct.explore(constant, knots, accuracy, count, random), steady, accuracy, tolerance)
+    else:
+        found = by_networks(constant, steady, knots, accuracy, seed)
+    notes += [*found.faults, *found.run.solution.diagnostics]
 
-    if starts is None:
-        starts = 1 if convex else 8 if problem.unknowns.stop <= 20 else 2
-    rough = direct.explore(constant, mesh.first_knots(problem, jumps), accuracy, starts, random)
-    search = direct.sharpened(direct.refine(rough[0], accuracy))
-    found, network, costs = search.trajectory, None, tuple(each.cost for each in rough)
-
-    try:
-        best = simulate(problem, found.plan)
-    except ComputationError as stop:
-        message = f"the optimised control could not be simulated, so the best constant one is shown: {_why(stop)}"
-        notes.append(error("not-converged", message))
-        best, found = steady, constant
-    optimality = Optimality.of(found, search, tolerance, best.cost)
-    if best is not steady and (fault := unconverged(optimality, search, tolerance)):
-        notes.append(fault)
-    best = min(steady, best, key=lambda run: run.cost)
-
-    replayed = Replay(replay, simulate(problem, best.plan, method=replay, steps=steps)) if replay else None
-    notes += [note for run in (best, replayed and replayed.run) if run for note in run.solution.diagnostics]
-    return OptimalControl(
-        model, tuple(notes), times, method, tolerance, problem, best, uncontrolled, steady, optimality, convex, costs, replayed, network
-    )
+    replayed = None
+    if replay:
+        fault = error("no-replay", f"the replay by {replay} failed")
+        replayed = _attempt(problem, found.run.plan, notes, fault, method=replay, steps=steps)
+        notes += replayed.solution.diagnostics if replayed else ()
+    return OptimalControl(model, tuple(notes), times, problem, found, uncontrolled, steady, convex, replayed)
 
 
 def _check_options(
@@ -88,42 +86,20 @@ def _check_options(
     options.whole("seed", seed, 0, 2**32 - 1)
     if starts is not None:
         options.whole("starts", starts, 1, 1000)
+        if method != "direct":
+            raise bad_input("bad-option", "starts belongs to the direct method")
     if replay is not None:
         options.choice("method to replay by", replay, REPLAYS)
+        solver_settings(1e-8, None, replay, steps)
     elif steps is not None:
         raise bad_input("bad-option", "steps belongs to the replay", "add --replay gl")
 
 
-def _uncontrolled(problem: Problem, notes: list[Diagnostic]) -> Run | None:
-    model = problem.system.model
+def _attempt(problem: Problem, plan: Plan, notes: list[Diagnostic], fault: Diagnostic, **how: Any) -> Run | None:
+    """A simulation whose failure must not cost the optimum. It adds the `fault` to the notes, with its cause."""
     try:
-        return simulate(problem, Plan.constant([model.values[name] for name in model.spec.controls]))
+        return simulate(problem, plan, **how)
     except ComputationError as stop:
-        notes.append(warning("no-baseline", f"at the controls' own values the objective has no value: {_why(stop)}"))
+        cause = stop.diagnostics[0]
+        notes.append(replace(fault, message=f"{fault.message}: {cause.message}", hint=cause.hint))
         return None
-
-
-def _best_constant(
-    problem: Problem, jumps: np.ndarray, accuracy: direct.Accuracy, random: np.random.Generator
-) -> tuple[Trajectory, Run]:
-    """The best constant controls: on the direct method's mesh, and simulated."""
-    for sample in constant_runs(problem, random)[:3]:
-        edges = mesh.first_edges(problem, jumps, sample.solution.edges)
-        try:
-            first = direct.begin(problem, edges, sample.plan, sample.start_values(problem))
-            found = direct.best_constant(first, replace(accuracy, tolerance=accuracy.tolerance / 10))
-        except Breakdown:
-            continue
-        try:
-            polished = simulate(problem, found.plan)
-        except ComputationError:
-            polished = None
-        # Rounded corners can lead a little away from a sample that sits right on one.
-        rival = polished if polished and polished.cost < sample.cost - 1e-3 * found.size else simulate(problem, sample.plan)
-        return found, min(polished or rival, rival, key=lambda run: run.cost)
-    hint = "it shoots from the start, which fails across a sharp boundary layer" if problem.system.boundary else None
-    raise failure("no-start", "the direct method cannot follow the model under the best constant controls", hint)
-
-
-def _why(stop: ComputationError) -> str:
-    return stop.diagnostics[0].message

@@ -1,5 +1,6 @@
 """The shape of an optimal control: where it rides a bound, and where it switches from one to the other."""
 
+from collections.abc import Callable, Iterator
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
@@ -8,8 +9,8 @@ import numpy as np
 from fracdsl.studies.control.plan import Plan
 from fracdsl.studies.control.problem import Problem
 
-LONGEST_SWITCH = 0.02  # of the interval's length
-SHORTEST_ARC = 1e-4
+LONGEST_RAMP = 0.02  # of the interval's length
+SHORTEST_ARC = 1e-3  # that is listed; a tenth of it for a control that enters linearly
 
 
 class Arc(NamedTuple):
@@ -18,33 +19,58 @@ class Arc(NamedTuple):
     at: Literal["lower", "upper", "between"]
 
 
-def with_switches(plan: Plan, problem: Problem) -> Plan | None:
-    """The plan with a jump of the same integral for each short ramp between the bounds. None if it has no such ramp."""
+Ramps = Callable[[np.ndarray, np.ndarray, np.ndarray], Iterator[tuple[int, int]]]
+
+
+def switches(knots: np.ndarray, values: np.ndarray, bounded: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The knots between which a control passes from one bound to the other."""
+    return pairwise(np.flatnonzero(bounded).tolist())
+
+
+def junctions(knots: np.ndarray, values: np.ndarray, bounded: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The knots between which a control leaves a bound, overshoots, and settles on a singular arc; or the reverse."""
+    for side in (1, -1):
+        for edge in np.flatnonzero(bounded & ~np.roll(bounded, -side)):
+            onward = np.arange(edge, len(knots)) if side > 0 else np.arange(edge, -1, -1)
+            rises, distances = np.diff(values[onward]), np.abs(knots[onward] - knots[edge])
+            turns = np.flatnonzero(rises * rises[:1] < 0)
+            settled = np.searchsorted(distances, 4 * distances[turns[0]]) if len(turns) else len(onward)
+            if settled < len(onward) and not bounded[onward[1 : settled + 1]].any():
+                yield int(min(edge, onward[settled])), int(max(edge, onward[settled]))
+
+
+def with_jumps(plan: Plan, problem: Problem, ramps: Ramps) -> Plan | None:
+    """The plan with a jump of the same integral for each short ramp, if it has any."""
     lines, changed = [], False
-    for (knots, values), (low, high), affine in zip(plan.lines, problem.bounds.T, problem.formulas.affine, strict=True):
-        points = dict(enumerate([pair] for pair in zip(knots, values, strict=True)))
-        for left, right in pairwise(np.flatnonzero((values == low) | (values == high)) if affine else ()):
+    for (knots, values), bounds in zip(plan.lines, problem.bounds.T, strict=True):
+        bounded = np.abs(values - bounds[:, None]).min(axis=0) <= 1e-8 * np.ptp(values)
+        points, reached = [[pair] for pair in zip(knots, values, strict=True)], 0
+        for left, right in sorted(ramps(knots, values, bounded)):
             rise, ramp = values[right] - values[left], slice(left, right + 1)
-            if rise and 0 < knots[right] - knots[left] < LONGEST_SWITCH * problem.length:
+            if rise and left >= reached and knots[right] - knots[left] < LONGEST_RAMP * problem.length:
                 time = knots[right] - np.trapezoid(values[ramp] - values[left], knots[ramp]) / rise
-                if knots[left] < time < knots[right]:
-                    points |= {inner: [] for inner in range(left + 1, right)}
+                if knots[left] + 1e-10 * problem.length < time < knots[right] - 1e-10 * problem.length:
+                    points[left + 1 : right] = [[]] * (right - left - 1)
                     points[left] += [(time, values[left]), (time, values[right])]
-                    changed = True
-        lines.append(tuple(np.array([pair for pairs in points.values() for pair in pairs]).T))
+                    changed, reached = True, right
+        times, heights = np.array([pair for pairs in points for pair in pairs]).T
+        lines.append((times, heights))
     return Plan.of(lines) if changed else None
 
 
 def arcs(plan: Plan, problem: Problem, slack: float) -> list[list[Arc]]:
     """For each control, its stretches. It counts as on a bound within `slack` of its own range of values."""
-    found = []
-    for (knots, values), (low, high) in zip(plan.lines, problem.bounds.T, strict=True):
+    found, names = [], problem.system.form.spec.controls
+    for (knots, values), name, affine in zip(plan.lines, names, problem.formulas.affine, strict=True):
         if len(knots) == 1:
             knots, values = np.array([0, problem.length]), values.repeat(2)
-        on_low, on_high = (np.abs(values - bound) <= slack * np.ptp(values) for bound in (low, high))
+        on_low, on_high = (
+            np.abs(values - bound) <= slack * np.ptp(values) for bound in problem.system.model.bounds(name) or ()
+        )
         places = np.where(on_low[:-1] & on_low[1:], "lower", np.where(on_high[:-1] & on_high[1:], "upper", "between"))
         stretches = _joined([Arc(*ends, str(at)) for ends, at in zip(pairwise(knots), places, strict=True)])  # type: ignore[arg-type]
-        kept = _joined([arc for arc in stretches if arc.end - arc.start > SHORTEST_ARC * problem.length])
+        shortest = SHORTEST_ARC * problem.length / (10 if affine else 1)
+        kept = _joined([arc for arc in stretches if arc.end - arc.start > shortest])
         times = [problem.start, *(problem.start + float(arc.start) for arc in kept[1:]), problem.end]
         found.append([Arc(*ends, arc.at) for ends, arc in zip(pairwise(times), kept, strict=True)])
     return found

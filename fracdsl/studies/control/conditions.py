@@ -6,13 +6,22 @@ from typing import Any
 import sympy
 from sympy import Expr, S, Symbol
 
-from fracdsl.display.document import Block, Equations, Math, Paragraph, Table, Words
+from fracdsl.display.document import Block, Equations, Math, Paragraph, Words, digits, listed
 from fracdsl.expressions import names_in, nodes
 from fracdsl.functions import Stepwise
 from fracdsl.language.printing import formula
 from fracdsl.studies.control.laws import Law, control_law
 from fracdsl.studies.control.problem import costs, gradient
-from fracdsl.system import System, Unknown
+from fracdsl.system import System
+
+_RIGHT_SIDED = (
+    " are the right-sided Riemann–Liouville derivative and integral, which reach to the interval's end."
+    " Below order 1, an adjoint whose end condition is not zero grows without bound there. "
+)
+_FAR_CONDITIONS = (
+    "A condition away from the start adds a point source to its unknown's adjoint, of the strength that makes the"
+    " objective stationary in the start values that are not given. "
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,37 +88,33 @@ class Conditions:
         ]
 
     def _adjoint_blocks(self) -> list[Block]:
-        system, end = self.system, self.system.interval[1]
-        fractional = min(system.orders) < 1
-        lines, rows = [], list[list[Words]]()
-        for unknown, order in zip(system.form.unknowns, system.orders, strict=True):
-            multiplier, slope = self.multipliers[unknown.name].name, self.adjoints[unknown.name]
-            whole = unknown.order is S.One or not fractional
-            left = f"-{multiplier}'" if whole else f"D_T^{_exponent(self._text(unknown.order))} {multiplier}"
-            lines.append(Math(f"{left} = {self._text(slope)}"))
-            ending = multiplier if order == 1 else f"I_T^({self._text(1 - unknown.order)}) {multiplier}"
-            rows.append([Math(unknown.name), self._end_condition(unknown, ending)])
-        blocks: list[Block] = [Paragraph("The adjoints obey"), Equations(lines)]
-        blocks.append(Table(["Unknown", ("Condition at ", Math(f"{system.form.spec.variable} = {end:g}"))], rows))
+        system, variable = self.system, self.system.form.spec.variable
+        fractional, end = min(system.orders) < 1, system.require()[1]
+        pinned = {given.unknown: given.condition.name for given in system.boundary if given.point == end}
+        equations, endings, notes = [], [], list[Words]()
+        for index, unknown in enumerate(system.form.unknowns):
+            left, ending = f"-{self.multipliers[unknown.name]}'", self.multipliers[unknown.name].name
+            if fractional and unknown.order is not S.One:
+                order, rest = self._text(unknown.order), self._text(1 - unknown.order)
+                left, ending = f"D_T^{_exponent(order)} {ending}", f"I_T^{_exponent(rest)} {ending}"
+            equations.append(Math(f"{left} = {self._text(self.adjoints[unknown.name])}"))
+            if index in pinned:
+                notes.append((Math(ending), " is free there, since ", Math(pinned[index]), " is given. "))
+            else:
+                endings.append(Math(f"{ending} = {self._text(self.final[unknown.name])}"))
+        if len(system.form.unknowns) > len(system.model.states):
+            lower = list(self.multipliers.items())[len(system.model.states) :]
+            notes += ["Among the adjoints, ", listed([(Math(m.name), " belongs to ", Math(y)) for y, m in lower]), ". "]
         if fractional:
-            note = " are the right-sided Riemann–Liouville derivative and integral, which reach to the interval's end."
-            note += " Below order 1, an adjoint whose end condition is not zero grows without bound there."
-            blocks.append(Paragraph((Math("D_T"), " and ", Math("I_T"), note)))
+            notes += [Math("D_T"), " and ", Math("I_T"), _RIGHT_SIDED]
         if system.boundary:
-            note = "Each condition away from the start adds a point source to its unknown's adjoint. The sources"
-            blocks.append(Paragraph(f"{note} are those that make the objective stationary in the free start values."))
-        if any(isinstance(node, Stepwise) and self._moves(node) for node in nodes([self.hamiltonian])):
-            blocks.append(Paragraph("These hold between the model's switches. An adjoint jumps where a state trips one."))
-        return blocks
-
-    def _moves(self, expr: Expr) -> bool:
-        return not names_in([expr]).isdisjoint(self.system.form.names)
-
-    def _end_condition(self, unknown: Unknown, ending: str) -> Words:
-        stated = Math(f"{ending} = {self._text(self.final[unknown.name])}")
-        system = self.system
-        fixed = [b for b in system.boundary if system.form.unknowns[b.unknown] == unknown and b.point == system.interval[1]]
-        return (Math(ending), " is free, since ", Math(fixed[0].condition.name), " is given") if fixed else stated
+            notes.append(_FAR_CONDITIONS)
+        if not names_in(n for n in nodes([self.hamiltonian]) if isinstance(n, Stepwise)).isdisjoint(system.form.names):
+            notes.append("An adjoint jumps where a state trips a switch.")
+        blocks: list[Block] = [Paragraph("The adjoints obey"), Equations(equations)]
+        if endings:
+            blocks += [Paragraph(("and at ", Math(f"{variable} = {digits(end)}"))), Equations(endings)]
+        return [*blocks, Paragraph(tuple(notes))] if notes else blocks
 
     def _law_blocks(self, control: str) -> list[Block]:
         law, slope = self.laws[control], Math(self._text(self.switching[control]))

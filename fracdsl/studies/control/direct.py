@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fracdsl.progress import progress
-from fracdsl.studies.control.arcs import with_switches
-from fracdsl.studies.control.mesh import MOST_CELLS, resolved, solved
-from fracdsl.studies.control.newton import Descent, descend, open_bounds
+from fracdsl.studies.control.arcs import junctions, switches, with_jumps
+from fracdsl.studies.control.mesh import is_full, resolved, solved
+from fracdsl.studies.control.newton import Descent, descend, flipped, open_bounds
 from fracdsl.studies.control.plan import Plan
 from fracdsl.studies.control.problem import Problem
 from fracdsl.studies.control.transcription import Breakdown, Trajectory
 
-MOST_LEVELS = 14
-MOST_VALUES = 2500
+MOST_LEVELS = 20
+MOST_ROUNDS = 5
 ROUGH = 1e-4  # the tolerance at which starts are compared
 SOFTEST, SHARPEST_JUMP = 0.03, 1e-3  # corners' widths, beside the size of what passes through them
 
@@ -40,14 +40,28 @@ class Search:
 @dataclass(frozen=True)
 class Accuracy:
     tolerance: float
-    reference: float  # the cost with no control
+    uncontrolled: float  # the cost at the controls' own values; NaN where there is none
+    steady: float = np.inf  # the size of the cost under the best constant controls
 
-    def goal(self, trajectory: Trajectory) -> float:
+    @staticmethod
+    def of(problem: Problem, tolerance: float, uncontrolled: float) -> "Accuracy":
+        """The cost feels a switch's time only to second order, so controls that may switch are held to more."""
+        switching = (problem.formulas.affine & (problem.bounds[0] < problem.bounds[1])).any()
+        return Accuracy(max(tolerance / 100, 1e-9) if switching else tolerance, uncontrolled)
+
+    def _vanishing(self, here: Trajectory) -> float:
+        """A cost that can fall to zero is known only beside what it fell from: that size, once it has. Else 0."""
+        before = min(self.steady, here.cancelled)
+        return before if here.size < 1e-8 * before else 0
+
+    def size(self, here: Trajectory) -> float:
+        """What changes of the cost are measured against."""
+        return self._vanishing(here) or here.size or 1
+
+    def goal(self, here: Trajectory) -> float:
         """The change of cost that counts: small beside the cost, and beside what control gains, if that is less."""
-        size, gain = trajectory.size, abs(self.reference - trajectory.cost)
-        if not np.isfinite(gain):
-            return self.tolerance * size or self.tolerance
-        return max(self.tolerance * max(min(size, gain), 1e-4 * max(size, gain)), 1e-13 * size) or self.tolerance
+        gain = np.clip(np.nan_to_num(abs(self.uncontrolled - here.cost), nan=np.inf), 1e-4 * here.size, here.size)
+        return 1e-10 * self._vanishing(here) or max(self.tolerance * gain, 1e-13 * here.size) or self.tolerance
 
 
 def begin(problem: Problem, edges: np.ndarray, plan: Plan, starts: np.ndarray) -> Trajectory:
@@ -55,11 +69,11 @@ def begin(problem: Problem, edges: np.ndarray, plan: Plan, starts: np.ndarray) -
     return solved(problem, edges, plan, np.full(len(problem.formulas.jumping), 1e-100), starts)
 
 
-def best_constant(first: Trajectory, accuracy: Accuracy) -> Trajectory:
+def polish_constant(first: Trajectory, accuracy: Accuracy) -> Trajectory:
     """The best constant controls near those of `first`."""
     here, widths = first, _softnesses(first.grid.problem, accuracy)
     with suppress(Breakdown):
-        here = _with(here, _inside(here, here.plan))
+        here = following(here, _inside(here, here.plan))
         for softness in (*widths, widths[-1]):
             here = _settle(_softened(here, softness), accuracy).trajectory
     return here
@@ -75,11 +89,11 @@ def explore(
         corners = np.linspace(0, problem.length, (3, 5, 9)[index % 3])
         heights = (random.uniform(low, high, len(corners)) for low, high in problem.bounds.T)
         plans.append(Plan.of((knots, np.interp(knots, corners, values)) for values in heights))
-    origin, found = _softened(_with(constant, plans[0]), SOFTEST), []
+    origin, found = _softened(following(constant, plans[0]), SOFTEST), []
     with progress("Searching", len(plans)) as advance:
         for done, plan in enumerate(plans):
             with suppress(Breakdown):
-                found.append(_settle(_with(origin, _inside(origin, plan)), rough).trajectory)
+                found.append(_settle(following(origin, _inside(origin, plan)), rough).trajectory)
             advance(done + 1)
     # Among optima that the rough tolerance cannot tell apart, the one from the constant start is the plainest.
     first = found[0] if found else origin
@@ -93,10 +107,10 @@ def refine(here: Trajectory, accuracy: Accuracy) -> Search:
     with progress("Refining") as advance:
         for level in range(MOST_LEVELS):
             try:
-                here = _softened(_with(here, plan), softnesses[min(level, len(softnesses) - 1)])
+                here = _softened(following(here, plan), softnesses[min(level, len(softnesses) - 1)])
                 coarse = _settle(here, accuracy).trajectory
                 plan, added = coarse.plan.halved()
-                found = _settle(_with(coarse, plan), accuracy)
+                found = _settle(following(coarse, plan), accuracy)
             except Breakdown:
                 return replace(search, broke_down=True)
             here, goal = found.trajectory, accuracy.goal(found.trajectory)
@@ -105,33 +119,43 @@ def refine(here: Trajectory, accuracy: Accuracy) -> Search:
             # Halving can gain nothing by chance, as when a switch lies in the very middle of a piece.
             if level >= len(softnesses) and levels[-1].gain <= goal and levels[-2].gain <= 30 * goal:
                 break
+            if level > len(softnesses) and levels[-1].gain <= goal < found.remaining:
+                break  # Newton's method is stuck, and finer pieces will not free it
             if level and levels[-1].gain > 0.7 * levels[-2].gain:
                 allowance /= 4  # knots that are dropped together can be worth more than the sum of each alone
             plan = here.plan.keeping(~added | _earned(found, added, allowance * goal))
-            if 2 * len(plan.values) > MOST_VALUES or here.grid.cells > MOST_CELLS:
+            if is_full(here.grid):
                 break
             advance(level + 1)
     return search
 
 
 def sharpened(search: Search) -> Search:
-    """The same, with each quick passage from one bound to the other made a jump, if that costs nothing."""
-    here, problem = search.trajectory, search.trajectory.grid.problem
-    plan = with_switches(here.plan, problem)
-    with suppress(Breakdown):
-        if plan is not None and (sharp := resolved(_with(here, plan), search.goal)).cost < here.cost + search.goal:
-            return replace(search, trajectory=sharp)
+    """The same, with each quick passage to or from a bound made a jump, if that costs nothing."""
+    for ramps in (switches, junctions):
+        here = search.trajectory
+        with suppress(Breakdown):
+            plan = with_jumps(here.plan, here.grid.problem, ramps)
+            if (
+                plan is not None
+                and (sharp := resolved(following(here, plan), search.goal)).cost < here.cost + search.goal
+            ):
+                search = replace(search, trajectory=sharp)
     return search
 
 
 def _settle(here: Trajectory, accuracy: Accuracy) -> Descent:
     """Optimise, on a mesh that is checked against the controls as they change."""
     damping = 0.0
-    for _ in range(4):
+    for rounds_left in reversed(range(MOST_ROUNDS)):
         goal = accuracy.goal(here)
         found = descend(here, goal, damping)
+        if rounds_left and (better := flipped(found.trajectory, goal)):
+            here, damping = better, 0
+            continue
         here, damping = resolved(found.trajectory, accuracy.goal(found.trajectory)), found.damping
-        if found.remaining < goal and abs(here.cost - found.trajectory.cost) < 30 * goal and accuracy.goal(here) > goal / 10:
+        same_problem = abs(here.cost - found.trajectory.cost) < 30 * goal and accuracy.goal(here) > goal / 10
+        if same_problem and (found.remaining < goal or found.gained < goal):
             break
     return replace(found, trajectory=here)
 
@@ -145,7 +169,8 @@ def _earned(found: Descent, added: np.ndarray, allowance: float) -> np.ndarray:
     return (np.cumsum(worth[order]) > allowance)[np.argsort(order)]
 
 
-def _with(here: Trajectory, plan: Plan) -> Trajectory:
+def following(here: Trajectory, plan: Plan) -> Trajectory:
+    """Another plan's trajectory, on the same cells and its own knots."""
     return solved(here.grid.problem, here.grid.base, plan, here.grid.widths, here.starts)
 
 
@@ -170,8 +195,8 @@ def _softened(here: Trajectory, softness: float) -> Trajectory:
     sizes, table = np.zeros(len(here.grid.widths)), here.table.copy()
     for controls in (table[:, problem.controls].copy(), *problem.bounds):  # the bounds, for what is now zero throughout
         table[:, problem.controls] = controls
-        distances = here.grid.weights @ np.abs(np.nan_to_num(problem.formulas.distances(table))) / problem.length
-        sizes = np.where(sizes > 1e-6 * distances, sizes, distances)
+        distances = here.grid.weights @ np.abs(np.nan_to_num(problem.formulas.sizes(table))) / problem.length
+        sizes = np.where(sizes > 1e-12 * distances, sizes, distances)
     widths = np.where(sizes > 0, sizes, 1) * np.maximum(softness, SHARPEST_JUMP * problem.formulas.jumping)
     for shrink in (1, 1e-3):  # rounding can take a root's argument below zero
         with suppress(Breakdown):

@@ -31,6 +31,10 @@ def side_by_side(problem: Problem, runs: Mapping[str, Run | None]) -> "Figure":
         for panel, name in zip(axes, names, strict=True):
             panel.plot(times, curves[name], dashes, color=colour, linewidth=1.5, label=title)
     for panel, name in zip(axes, names, strict=True):
+        # A state that explodes without control would flatten the curves that matter.
+        spans = [np.asarray(line.get_ydata()) for line in panel.lines]
+        if len(spans) == len(runs) and np.ptp(spans[0]) > 200 * (span := np.ptp(np.concatenate(spans[1:]))) > 0:
+            panel.set_ylim(min(map(min, spans[1:])) - span / 2, max(map(max, spans[1:])) + span / 2)
         panel.set(xlabel=label(spec.variable.name), ylabel=("control " if name in spec.controls else "") + label(name))
     shared_legend(figure, axes)
     return figure

@@ -5,6 +5,7 @@ SymPy's `solve` is not asked: it may never return, and does not say which root i
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -42,6 +43,8 @@ def control_law(hamiltonian: Expr, name: str, model: Model) -> Law:
         return substitute([expr], {u: bound})[0]
 
     slope = sympy.factor(shape.diff(u))
+    better_bound: Expr | None
+    stationary: Expr | None
     if shape == u**2:
         better_bound = Cases(Less(0, linear + weight * (low + high)), low, high)
         stationary = Min(Max(-linear / (2 * weight), low), high)
@@ -81,16 +84,20 @@ def _split(expr: Expr, u: Symbol) -> dict[Expr, Expr]:
     elif isinstance(expr, Cases) and not any(test.has(u) for test in expr.tests):
         branches = {value: _split(value, u) for value in expr.values}
         shapes = dict.fromkeys(shape for branch in branches.values() for shape in branch)
-        pairs = [(f, expr.mapped(lambda value, f=f: branches[value].get(f, S.Zero))) for f in shapes]  # type: ignore[misc]
+        pairs = [(shape, expr.mapped(partial(_factor, branches, shape))) for shape in shapes]
     factors: dict[Expr, list[Expr]] = {}
     for shape, factor in pairs:
         factors.setdefault(shape, []).append(factor)
     return {shape: total for shape, parts in factors.items() if (total := sympy.Add(*parts)) != 0}
 
 
+def _factor(branches: dict[Expr, dict[Expr, Expr]], shape: Expr, value: Expr) -> Expr:
+    return branches[value].get(shape, S.Zero)
+
+
 def _across_bounds(expr: Expr, u: Symbol, model: Model) -> np.ndarray:
-    value, bounds = numeric(expr), model.bounds(u.name) or (0, 0)
-    return np.array([value({**model.values, u.name: point}) for point in np.linspace(*bounds, 200)[1:-1]])
+    value, (low, high) = numeric(expr), model.bounds(u.name) or (0, 0)
+    return np.array([value({**model.values, u.name: point}) for point in np.linspace(low, high, 200)[1:-1]])
 
 
 def _bend(shape: Expr, u: Symbol, model: Model) -> int:

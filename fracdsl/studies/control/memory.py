@@ -25,6 +25,7 @@ def gauss(count: int) -> tuple[np.ndarray, np.ndarray]:
 
 NODES = 4
 POINTS, WEIGHTS = gauss(NODES)
+_FINE_RULE = gauss(24)
 POWERS = np.arange(NODES)
 LAGRANGE = np.linalg.inv(POINTS[:, None] ** POWERS)  # [power, node]: the basis polynomials' coefficients
 AT_RIGHT_END = LAGRANGE.sum(axis=0)
@@ -32,22 +33,26 @@ TOP_COEFFICIENT = np.linalg.inv(legendre.legvander(2 * POINTS - 1, NODES - 1))[-
 
 
 class Memory(NamedTuple):
-    """Tables for I^a. A `kind` is one of the distinct orders."""
+    """Tables for I^a. A `kind` is one of the distinct orders. Cells come from halving, so they have few `shape`s."""
 
     kind: np.ndarray  # [unknown]
-    own: np.ndarray  # [kind, cell, node, node]: a cell's part in its own values
-    near: np.ndarray  # [kind, cell, node, node]: the part of the cell before it
+    shape: np.ndarray  # [cell]: which of the distinct widths it has
+    pair: np.ndarray  # [cell]: which of the distinct pairs of its shape and that of the cell before
+    own: np.ndarray  # [kind, shape, node, node]: a cell's part in its own values
+    near: np.ndarray  # [kind, pair, node, node]: the part of the cell before it
     strength: np.ndarray  # [kind, mode]; mode 0 never decays, and also carries the start value
-    alive: np.ndarray  # [kind, cell]: how many modes outlast the cell
-    decay: np.ndarray  # [cell, mode]
-    gather: np.ndarray  # [cell, mode, node]: from a cell's values to the modes at its right end
-    spread: np.ndarray  # [cell, mode, node]: from the modes at a cell's left end to its values
+    alive: np.ndarray  # [kind, shape]: how many modes outlast the cell
+    decay: np.ndarray  # [shape, mode]
+    gather: np.ndarray  # [shape, mode, node]: from a cell's values to the modes at its right end
+    spread: np.ndarray  # [shape, mode, node]: from the modes at a cell's left end to its values
 
 
 def memories(widths: np.ndarray, orders: np.ndarray) -> tuple[Memory, Memory]:
     """The tables of the left-sided integral, and of the right-sided one with time reversed."""
     distinct, kind = np.unique(orders, return_inverse=True)
     length = widths.sum()
+    _, shape = np.unique(np.log(widths).round(10), return_inverse=True)
+    widths = np.bincount(shape, widths) / np.bincount(shape)
     fastest = 1e9 / widths.min() if distinct[0] < 1 else SLOWEST / length * 2
     rates = np.append(0, np.exp(np.arange(math.log(SLOWEST / length), math.log(fastest), SPACING)))
     strength = np.array([_strengths(order, rates) for order in distinct])
@@ -55,17 +60,16 @@ def memories(widths: np.ndarray, orders: np.ndarray) -> tuple[Memory, Memory]:
 
     exponents = widths[:, None] * rates
     spread = _moments(exponents)
-    gather = spread[..., ::-1] * (widths[:, None, None] * WEIGHTS)
+    gather = np.ascontiguousarray(spread[..., ::-1] * (widths[:, None, None] * WEIGHTS))
     alive = np.where(distinct[:, None] < 1, (exponents < FORGOTTEN).sum(axis=1), 1)
 
-    def tables(time: slice) -> Memory:
-        near = np.zeros_like(own)
-        near[:, 1:] = (strength[:, None, :, None] * spread[time][1:]).swapaxes(-1, -2) @ gather[time][:-1]
-        by_cell = (np.exp(-exponents), gather, spread)
-        kept = (np.ascontiguousarray(table[time, : alive.max()]) for table in by_cell)
-        return Memory(kind, own[:, time].copy(), near, strength, alive[:, time].copy(), *kept)
+    def tables(shape: np.ndarray) -> Memory:
+        pairs, pair = np.unique(shape * len(widths) + np.roll(shape, 1), return_inverse=True)
+        later, earlier = np.divmod(pairs, len(widths))
+        near = np.array([(shares[:, None] * spread[later]).swapaxes(1, 2) @ gather[earlier] for shares in strength])
+        return Memory(kind, shape, pair, own, near, strength, alive, np.exp(-exponents), gather, spread)
 
-    return tables(slice(None)), tables(slice(None, None, -1))
+    return tables(shape), tables(shape[::-1].copy())
 
 
 def _strengths(order: float, rates: np.ndarray) -> np.ndarray:
@@ -86,9 +90,7 @@ def _own_block(order: float) -> np.ndarray:
 
 def _moments(exponents: np.ndarray) -> np.ndarray:
     """The projection of exp(-z x) on [0, 1], at the nodes, for each z."""
-    distinct, where = np.unique(exponents, return_inverse=True)
-    slow, fast = np.split(distinct[:, None], [np.searchsorted(distinct, 40)])
-    points, weights = gauss(24)
-    by_quadrature = np.exp(-slow * points) @ (weights[:, None] * points[:, None] ** POWERS)
-    to_infinity = factorial(POWERS) * (1 / fast) ** (POWERS + 1)
-    return (np.vstack([by_quadrature, to_infinity]) @ LAGRANGE / WEIGHTS)[where.reshape(exponents.shape)]
+    slow, (points, weights) = exponents < 40, _FINE_RULE
+    of_powers = factorial(POWERS) * (1 / exponents.clip(min=40)[..., None]) ** (POWERS + 1)  # as if to infinity
+    of_powers[slow] = np.exp(-exponents[slow, None] * points) @ (weights[:, None] * points[:, None] ** POWERS)
+    return of_powers @ LAGRANGE / WEIGHTS

@@ -10,7 +10,8 @@ from fracdsl.studies.control.problem import Problem
 from fracdsl.studies.control.transcription import Breakdown, Grid, Trajectory
 
 PIECES = 32  # even ones over the whole interval, before any is divided
-MOST_CELLS = 6000
+MOST_VALUES = 600_000  # of the variables at the nodes
+MOST_FIRST_CELLS = 1500
 MOST_BREAKDOWNS = 16
 FINEST_KNOT = 1e-7  # of the interval's length
 
@@ -31,7 +32,7 @@ def first_edges(problem: Problem, jumps: np.ndarray, steps: np.ndarray) -> np.nd
     graded = [_towards(0, length, max(1e-9 ** (1 / mildest), 1e-100)), _towards(length, -length, 1e-9)]
     graded += [_towards(found.point - problem.start, -length, 1e-9) for found in problem.system.boundary]
     edges = np.unique(np.concatenate([_even(breaks), *graded]).clip(0, length))
-    while len(edges) < MOST_CELLS / 4:
+    while len(edges) < MOST_FIRST_CELLS:
         crowded = (np.diff(np.searchsorted(steps - problem.start, edges)) > 2) & (np.diff(edges) > 1e-3 * length)
         if not crowded.any():
             break
@@ -46,7 +47,7 @@ def _breaks(problem: Problem, jumps: np.ndarray) -> np.ndarray:
 
 def _even(breaks: np.ndarray) -> np.ndarray:
     counts = np.ceil(np.diff(breaks) / breaks[-1] * PIECES - 1e-9).astype(int).clip(1)
-    return np.concatenate([np.linspace(*breaks[k : k + 2], count + 1) for k, count in enumerate(counts)])
+    return np.concatenate([np.linspace(breaks[k], breaks[k + 1], count + 1) for k, count in enumerate(counts)])
 
 
 def _towards(time: float, length: float, finest: float) -> np.ndarray:
@@ -57,27 +58,33 @@ def _middles(edges: np.ndarray) -> np.ndarray:
     return (edges[:-1] + edges[1:]) / 2
 
 
+def is_full(grid: Grid) -> bool:
+    return len(grid.times) * (grid.problem.variables.stop + 4) > MOST_VALUES
+
+
 def solved(problem: Problem, base: np.ndarray, plan: Plan, widths: np.ndarray, starts: np.ndarray) -> Trajectory:
     """The plan's trajectory, with cells divided until Newton's method gets through them."""
-    for remaining in reversed(range(MOST_BREAKDOWNS)):
-        grid = Grid(problem, base, plan.knots, widths)
+    grid = Grid(problem, base, plan.knots, widths)
+    for _ in range(MOST_BREAKDOWNS):
         try:
             return grid.run(plan.values, starts)
         except Breakdown as stop:
-            if not remaining:
-                raise
-            base = np.union1d(base, _middles(grid.edges)[max(stop.cell - 2, 0) : stop.cell + 3])
-    raise AssertionError
+            around = _middles(grid.edges)[max(stop.cell - 2, 0) : stop.cell + 3]
+            grid = Grid(problem, np.union1d(grid.base, around), plan.knots, widths)
+    return grid.run(plan.values, starts)
 
 
 def resolved(here: Trajectory, error: float) -> Trajectory:
     """The same plan on a mesh so fine that halving every cell changes the cost by less than `error`."""
     problem, plan, widths = here.grid.problem, here.plan, here.grid.widths
-    for _ in range(30):
+    changes: list[float] = []
+    # Near a blow-up the cost does not settle on any mesh.
+    while len(changes) < 6 or min(changes[-5:]) < min(changes[:-5]) / 2:
         grid, middles = here.grid, _middles(here.grid.edges)
-        if grid.cells > MOST_CELLS:
+        if is_full(grid):
             break
         change = abs(solved(problem, np.union1d(grid.edges, middles), plan, widths, here.starts).cost - here.cost)
+        changes.append(change)
         if change <= error + 1e-11 * here.size:
             break
         # The most doubtful cells, until those that are left would share a small part of the error allowed.

@@ -10,104 +10,103 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from fracdsl.studies.control.quadratic import minimise_in_box
+from fracdsl.studies.control.steps import Dense, MatrixFree
 from fracdsl.studies.control.transcription import Breakdown, Trajectory
 
 MOST_STEPS = 30
+MOST_DENSE = 900  # free values for which the whole Hessian is formed
 SMOOTHING = 0.3  # the penalty on a jump across a control's whole range, beside the goal
 
 
 @dataclass(frozen=True)
 class Descent:
     trajectory: Trajectory
-    remaining: float  # the decrease that one more step promises
+    gained: float
+    remaining: float  # the decrease that one more step promises; infinite where the curvature confirms no minimum
     stiffness: np.ndarray  # the Hessian's diagonal, where it was needed
     damping: float
 
 
 def descend(here: Trajectory, goal: float, damping: float = 0) -> Descent:
     """Lower the cost until less than a hundredth of `goal` is left to gain, or the steps run out."""
-    grid, owners = here.grid, here.plan.owners
-    low, high = grid.problem.bounds[:, owners]
-    stride = np.where(open_bounds(here), 0.9, 1)[:, owners]
-    rough, stiffness = SMOOTHING * goal * _roughness(here), np.zeros(len(owners))
+    owners, first = here.plan.owners, here.cost
+    bounds, stride = here.grid.problem.bounds[:, owners], np.where(open_bounds(here), 0.9, 1)[:, owners]
+    rough, stiffness, remaining = SMOOTHING * goal * _roughness(here), np.zeros(len(owners)), np.inf
 
     def penalised(trajectory: Trajectory) -> float:
-        return trajectory.cost + trajectory.plan.values @ rough @ trajectory.plan.values / 2
+        return trajectory.cost + trajectory.plan.values @ (rough @ trajectory.plan.values) / 2
 
-    remaining = np.inf
     for _ in range(MOST_STEPS):
         values = here.plan.values
         gradient = here.sensitivity.gradient + rough @ values
-        free = np.flatnonzero(~(((values <= low) & (gradient >= 0)) | ((values >= high) & (gradient <= 0))))
-        if not len(free):
-            return Descent(here, 0, stiffness, 0)
-        hessian = here.hessian(free) + rough[np.ix_(free, free)].toarray()
-        stiffness[free] = np.abs(hessian.diagonal())
-        box = stride[0, free] * (low - values)[free], stride[1, free] * (high - values)[free]
-        model = _Model(hessian, gradient[free], *box, grid.mass[free], (high - low)[free], goal)
-        if not (np.isfinite(hessian).all() and np.isfinite(gradient).all()):
-            break
-
+        pressed = ((values <= bounds[0]) & (gradient >= 0)) | ((values >= bounds[1]) & (gradient <= 0))
+        if pressed.all() or not np.isfinite(gradient).all():
+            return Descent(here, first - here.cost, 0 if pressed.all() else np.inf, stiffness, 0)
+        free = np.flatnonzero(~pressed)
+        model = (Dense if len(free) <= MOST_DENSE else MatrixFree)(
+            here, free, gradient, stride * (bounds - values), rough, goal
+        )
+        stiffness[free] = model.diagonal
         step, damping = model.step(damping)
         if model.promise(step) < goal / 100 and damping > model.least_damping:
             step, damping = model.step(0)  # heavy damping promises little even far from the optimum
-        remaining = model.promise(step)
-        for reach in 0.3 ** np.arange(1 if remaining < goal / 100 else 16):
-            moved = values.copy()
-            moved[free] += reach * step
-            margin = 4 * np.spacing(np.abs(values) + np.abs(moved))
-            try:
-                trial = grid.run(np.where(moved <= low + margin, low, np.where(moved >= high - margin, high, moved)), here.starts)
-            except Breakdown:
-                continue
-            gained = penalised(here) - penalised(trial)
-            if gained > 0.05 * model.promise(reach * step):
+        promised, slope = model.promise(step), float(-model.gradient @ step)
+        # If convexity itself needs heavy damping, this is a saddle, or rounding has swamped the curvature.
+        confirmed = damping * (model.metric @ values[free] ** 2) <= here.size + 1e3 * goal
+        remaining = max(promised, 0) if confirmed else np.inf
+
+        for reach in 0.3 ** np.arange(1 if promised < goal / 100 else 16):
+            trial = _moved(here, free, reach * step)
+            gained = penalised(here) - penalised(trial) if trial else -np.inf
+            if trial and gained > max(0, 0.05 * reach * min(slope, promised)):
+                here = trial
                 break
         else:
             break
-        here = trial
-        if remaining < goal / 100:
+        if promised < goal / 100:
             break
-        damping = model.damping_after(step, damping, reach, gained)
-    return Descent(here, max(remaining, 0), stiffness, damping)
+        if reach < 1:  # enough damping to shorten such a step
+            damping = max(2 * damping, 0.1 * slope / (model.metric @ step**2) / reach)
+        elif gained > promised / 2:
+            damping /= 8
+    return Descent(here, first - here.cost, remaining, stiffness, damping)
 
 
-@dataclass(frozen=True)
-class _Model:
-    """The cost to second order. Damping adds the mean square of the step, each control in units of its range."""
+def _moved(here: Trajectory, free: np.ndarray, step: np.ndarray) -> Trajectory | None:
+    values, (low, high) = here.plan.values.copy(), here.grid.problem.bounds[:, here.plan.owners]
+    values[free] += step
+    rounding = 4 * np.spacing(np.abs(values) + np.abs(here.plan.values))
+    values = np.where(values <= low + rounding, low, np.where(values >= high - rounding, high, values))
+    try:
+        return here.grid.run(values, here.starts)
+    except Breakdown:
+        return None
 
-    hessian: np.ndarray
-    gradient: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    mass: np.ndarray
-    span: np.ndarray
-    goal: float
 
-    @property
-    def least_damping(self) -> float:
-        return 1e-3 * self.goal
+def flipped(here: Trajectory, goal: float) -> Trajectory | None:
+    """A cheaper plan, with some knots moved to where the Hamiltonian is least over the control's whole range.
 
-    def promise(self, step: np.ndarray) -> float:
-        return float(-step @ (self.gradient + self.hessian @ step / 2))
-
-    def step(self, damping: float) -> tuple[np.ndarray, float]:
-        """The best step within the bounds, and the damping, raised as far as convexity needs."""
-        damping = max(damping, self.least_damping)
-        while True:
-            matrix = self.hessian + np.diag(damping * self.mass / self.span**2)
-            try:
-                return minimise_in_box(matrix, self.gradient, self.low, self.high, self.mass, 1e-5 * self.goal), damping
-            except np.linalg.LinAlgError:
-                damping *= 4
-
-    def damping_after(self, step: np.ndarray, damping: float, reach: float, gained: float) -> float:
-        """Less damping after a step that kept its promise, or enough to shorten one that went too far."""
-        if reach == 1:
-            return damping / 8 if gained > 0.5 * self.promise(step) else damping
-        pull = -(self.gradient @ step) / (self.mass @ (step / self.span) ** 2)
-        return max(2 * damping, 0.1 * pull / reach)
+    Where it is not convex in a control, no small step leads there.
+    """
+    grid, problem, plan = here.grid, here.grid.problem, here.plan
+    doubtful = np.flatnonzero(~problem.formulas.affine | problem.formulas.jumping.any())
+    weights = np.column_stack([here.sensitivity.adjoints, np.ones(len(here.table))]) * grid.weights[:, None]
+    gains, targets, inset = np.zeros(len(plan.values)), plan.values.copy(), 1e-9 * open_bounds(here)
+    for control in doubtful:
+        (low, high), table, own = problem.bounds[:, control], here.table.copy(), plan.owners == control
+        hats = plan.hats(grid.times)[control].T
+        for share in np.linspace(inset[0, control], 1 - inset[1, control], 9):
+            table[:, problem.controls.start + control] = value = (1 - share) * low + share * high
+            change = (weights * (here.rates - problem.formulas.values(table))[:, :-1]).sum(axis=1)
+            gain = np.nan_to_num(hats @ change, nan=0, posinf=0) * (np.abs(value - plan.values[own]) > (high - low) / 8)
+            targets[own], gains[own] = np.where(gain > gains[own], value, targets[own]), np.maximum(gain, gains[own])
+    chosen = np.argsort(-gains / grid.mass)[: np.count_nonzero(gains)]
+    while gains[chosen].sum() > goal:
+        trial = _moved(here, chosen, (targets - plan.values)[chosen])
+        if trial and trial.cost < here.cost - goal:
+            return trial
+        chosen = chosen[: len(chosen) // 2]
+    return None
 
 
 def open_bounds(trajectory: Trajectory) -> np.ndarray:
@@ -129,12 +128,10 @@ def _roughness(trajectory: Trajectory) -> sparse.csr_array:
 
     The cost is all but blind to their fast oscillations, so without it they would ring on both sides of a jump.
     """
-    problem, blocks = trajectory.grid.problem, []
-    for (knots, values), affine, span in zip(
-        trajectory.plan.lines, problem.formulas.affine, np.diff(problem.bounds, axis=0)[0], strict=True
-    ):
-        size = np.ptp(values) if np.ptp(values) > 1e-9 * span else span or 1
-        weights = affine * (np.diff(knots) > 0) / size
-        rises = sparse.diags_array([-weights, weights], offsets=[0, 1], shape=(len(weights), len(knots))) if len(weights) else sparse.csr_array((1, 1))
-        blocks.append(2 * rises.T @ rises)
-    return sparse.block_diag(blocks, "csr")
+    plan, problem = trajectory.plan, trajectory.grid.problem
+    spans, used = np.diff(problem.bounds, axis=0)[0], np.array([np.ptp(values) for _, values in plan.lines])
+    sizes = np.where(used > 1e-9 * spans, used, np.where(spans > 0, spans, 1))
+    left = np.flatnonzero((np.diff(np.concatenate(plan.knots)) > 0) & problem.formulas.affine[plan.owners[1:]])
+    values = sparse.diags_array(1 / sizes[plan.owners], format="csr")
+    rises = values[left + 1] - values[left]
+    return sparse.csr_array(2 * rises.T @ rises)

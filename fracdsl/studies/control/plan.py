@@ -44,7 +44,11 @@ class Plan:
 
     def __call__(self, times: np.ndarray) -> np.ndarray:
         """(times, controls). At a jump, the value after it."""
-        return np.column_stack([_hats(knots, times) @ values for knots, values in self.lines])
+        columns = []
+        for knots, values in self.lines:
+            left, right, share = _pieces(knots, times)
+            columns.append(values[left] + share * (values[right] - values[left]))  # exact on a level piece
+        return np.column_stack(columns)
 
     def halved(self) -> tuple["Plan", np.ndarray]:
         """The same controls with a knot added in the middle of each piece, and which knots are the new ones."""
@@ -74,10 +78,14 @@ class Plan:
         return found
 
 
+def _pieces(knots: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The knots on both sides of each time, and how far it lies from the left one to the right."""
+    right = np.searchsorted(knots, times, side="right").clip(1).clip(max=len(knots) - 1)
+    left = (right - 1).clip(0)
+    return left, right, (times - knots[left]) / np.where(left < right, knots[right] - knots[left], np.inf)
+
+
 def _hats(knots: np.ndarray, times: np.ndarray) -> sparse.csr_array:
-    if len(knots) == 1:
-        return sparse.csr_array(np.ones((len(times), 1)))
-    left = np.clip(np.searchsorted(knots, times, side="right") - 1, 0, len(knots) - 2)
-    share = (times - knots[left]) / (knots[left + 1] - knots[left])
-    entries, columns = np.column_stack([1 - share, share]).ravel(), np.column_stack([left, left + 1]).ravel()
-    return sparse.csr_array((entries, columns, 2 * np.arange(len(times) + 1)), shape=(len(times), len(knots)))
+    left, right, share = _pieces(knots, times)
+    places = np.tile(np.arange(len(times)), 2), np.append(left, right)
+    return sparse.csr_array((np.append(1 - share, share), places), shape=(len(times), len(knots)))

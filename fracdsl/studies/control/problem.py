@@ -16,7 +16,8 @@ from sympy import Expr, Symbol
 from fracdsl.codegen.derivatives import sparse_jacobian
 from fracdsl.codegen.evaluator import Vectorized, vectorize
 from fracdsl.diagnostics import bad_input, listing
-from fracdsl.expressions import names_in, substitute
+from fracdsl.expressions import names_in, rewrite, substitute
+from fracdsl.functions import Digamma
 from fracdsl.model import Spec
 from fracdsl.studies.control.softening import soften
 from fracdsl.system import ELAPSED, Form, System
@@ -45,7 +46,7 @@ class Formulas(NamedTuple):
     cost_slopes: Entries  # of the running and the final cost
     curvature: Entries  # of the Hamiltonian
     final_curvature: Entries
-    distances: Vectorized  # from each corner
+    sizes: Vectorized  # of what passes through each corner
     jumping: np.ndarray  # whether a corner is a jump
     affine: np.ndarray  # whether the Hamiltonian is linear in each control, or linear between corners
 
@@ -69,6 +70,10 @@ class Problem:
         formulas = form.derive(_formulas, *unfixed.tolist())
         known = {**model.values, **{u.initial.name: y for u, y in zip(form.unknowns, system.start, strict=True)}}
         bounds = np.array([model.bounds(name) for name in form.spec.controls]).T
+        used = names_in([*form.rhs, *costs(form.spec)])
+        for column, name in enumerate(form.spec.controls):
+            if name not in used:  # it keeps its own value
+                bounds[:, column] = np.clip(model.values[name], *bounds[:, column])
         return Problem(system, formulas, start, end, bounds, unfixed, np.array([known[c] for c in formulas.constants]))
 
     @property
@@ -156,7 +161,7 @@ def _formulas(form: Form, *unfixed: int) -> Formulas:
         entries(sparse_jacobian([running, final], variables)),
         entries(hessian(hamiltonian(rhs, running), variables)),
         entries(hessian(final, variables)),
-        vectorize([corner.distance for corner in corners], columns),
+        vectorize([corner.size for corner in corners], columns),
         np.array([corner.jumps for corner in corners], dtype=bool),
         np.array([(index, index) not in bends for index in range(len(controls))]),
     )
@@ -168,4 +173,10 @@ def gradient(expr: Expr, symbols: Sequence[Symbol]) -> list[Expr]:
 
 
 def hessian(expr: Expr, symbols: Sequence[Symbol]) -> Mapping[tuple[int, int], Expr]:
-    return sparse_jacobian(gradient(expr, symbols), symbols)
+    """Digamma has no derivative, so its asymptotic series stands in. That can only slow Newton's method."""
+
+    def differentiable(node: Expr) -> Expr:
+        x = node.args[0] + 1 if isinstance(node, Digamma) else None
+        return node if x is None else sympy.log(x) - 1 / (2 * x) - 1 / (12 * x**2) - 1 / (x - 1)
+
+    return sparse_jacobian(rewrite(gradient(expr, symbols), differentiable), symbols)

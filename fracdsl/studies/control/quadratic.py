@@ -8,13 +8,14 @@ SIDES = np.array([[1.0], [-1.0]])  # how the slack to the lower and to the upper
 
 
 def minimise_in_box(
-    hessian: np.ndarray, gradient: np.ndarray, low: np.ndarray, high: np.ndarray, mass: np.ndarray, gap: float
+    hessian: np.ndarray, gradient: np.ndarray, box: np.ndarray, mass: np.ndarray, gap: float
 ) -> np.ndarray:
-    """The d in [low, high] that minimises gradient·d + d·hessian·d/2, to within `gap`.
+    """The d between the two rows of `box` that minimises gradient·d + d·hessian·d/2, to within `gap`.
 
     Each variable's barrier is weighted by its `mass`, so that a tiny cell is solved as well as a wide one.
     Raises LinAlgError unless the Hessian is positive definite.
     """
+    low, high = box
     newton = cho_solve(cho_factor(hessian, check_finite=False), -gradient, check_finite=False)
     if np.all((low <= newton) & (newton <= high)):
         return newton

@@ -1,20 +1,22 @@
 """What `control` returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.interpolate import PPoly
 
 from fracdsl.diagnostics import Diagnostic, counted
-from fracdsl.display.document import Block, Math, Picture, Section, Table, Verdict, Words, digits, sampled_table
+from fracdsl.display.document import Block, Code, Math, Picture, Section, Table, Verdict, Words, digits, sampled_table
 from fracdsl.model import Model
 from fracdsl.result import Result
 from fracdsl.studies.control import figures
 from fracdsl.studies.control.arcs import Arc, arcs
 from fracdsl.studies.control.conditions import Conditions
+from fracdsl.studies.control.methods import Found
 from fracdsl.studies.control.optimality import Optimality
 from fracdsl.studies.control.problem import Problem
 from fracdsl.studies.control.simulation import Run
@@ -26,27 +28,25 @@ MOST_ARCS_SHOWN = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Replay:
-    method: str
-    run: Run
-
-
-@dataclass(frozen=True, eq=False)
 class OptimalControl(Result):
     model: Model
     diagnostics: tuple[Diagnostic, ...]
     points: np.ndarray
-    method: str
-    tolerance: float
     problem: Problem
-    best: Run
+    found: Found
     uncontrolled: Run | None  # None where the model cannot be solved at the controls' own values
     steady: Run
-    optimality: Optimality
     convex: bool
-    rough_optima: tuple[float, ...]  # the cost at which each start of the direct method ended
-    replay: Replay | None
-    network: "torch.nn.Module | None" = None  # points (m, 1) to the unknowns and the controls
+    replay: Run | None
+
+    @property
+    def optimality(self) -> Optimality:
+        return self.found.optimality
+
+    @property
+    def network(self) -> "torch.nn.Module | None":
+        """Of the method `pinn`: points (m, 1) to the unknowns, then the controls."""
+        return self.found.network
 
     def _signed(self, run: Run | None) -> float | None:
         objective = self.model.spec.objective
@@ -54,7 +54,7 @@ class OptimalControl(Result):
 
     @property
     def objective(self) -> float | None:
-        return self._signed(self.best)
+        return self._signed(self.found.run)
 
     @property
     def baselines(self) -> dict[str, float | None]:
@@ -67,20 +67,20 @@ class OptimalControl(Result):
 
     @cached_property
     def controls(self) -> dict[str, np.ndarray]:
-        return self._by_control(self.best.plan(self.points - self.problem.start).clip(*self.problem.bounds).T)
+        return self._by_control(self.found.run.plan(self.points - self.problem.start).clip(*self.problem.bounds).T)
 
     @cached_property
     def values(self) -> Mapping[str, np.ndarray]:
-        return self.best.values(self.points)
+        return self.found.run.values(self.points)
 
     @property
     def schedule(self) -> dict[str, PPoly]:
         """Each control as a function of time, as `solve` takes it."""
-        return self._by_control(self.best.plan.polynomials(self.problem.start, self.problem.end))
+        return self._by_control(self.found.run.plan.polynomials(self.problem.start, self.problem.end))
 
     @cached_property
     def arcs(self) -> dict[str, list[Arc]]:
-        return self._by_control(arcs(self.best.plan, self.problem, 1e-5 if self.network is None else 1e-3))
+        return self._by_control(arcs(self.found.run.plan, self.problem, 1e-6 if self.network is None else 1e-3))
 
     @cached_property
     def conditions(self) -> Conditions:
@@ -88,14 +88,14 @@ class OptimalControl(Result):
 
     @property
     def converged(self) -> bool:
-        return not any(found.severity == "error" for found in self.diagnostics)
+        return not self.found.faults
 
     def _by_control(self, items: Any) -> dict[str, Any]:
         return dict(zip(self.model.spec.controls, items, strict=True))
 
     def payload(self) -> dict[str, Any]:
         found = {
-            "method": self.method,
+            "method": self.found.method,
             "objective": self.objective,
             "points": self.points,
             "controls": self.controls,
@@ -106,27 +106,25 @@ class OptimalControl(Result):
             "conditions": self.conditions.payload(),
             "optimality": {"converged": self.converged, "convex": self.convex, **self.optimality.payload()},
         }
-        if self.replay:
-            run = self.replay.run
-            replayed = {"objective": self._signed(run), "steps": run.solution.steps, "values": run.values(self.points)}
-            found["replay"] = {"method": self.replay.method, **replayed}
+        if run := self.replay:
+            how = {"method": run.solution.settings.method, "steps": run.solution.steps}
+            found["replay"] = {**how, "objective": self._signed(run), "values": run.values(self.points)}
         return found
 
-    def columns(self) -> Mapping[str, Sequence[Any]]:
-        named = {self.model.spec.variable.name: self.points, **self.controls, **self.values}
-        return {name: column.tolist() for name, column in named.items()}
+    def columns(self) -> dict[str, np.ndarray]:
+        return {self.model.spec.variable.name: self.points, **self.controls, **self.values}
 
     def sections(self) -> list[Section]:
-        runs = {"no control": self.uncontrolled, "best constant": self.steady, self._title: self.best}
+        runs = {"no control": self.uncontrolled, "best constant": self.steady, self._title: self.found.run}
         caption = f"No control, the best constant control and the {self._title} one."
         shown = list(self.columns().items())[:9]
         summary: list[Block] = [
             *self._verdicts(),
-            Table(["Control", "Objective", "Against none", ""], self._comparison()),
+            self._comparison(),
             Picture(lambda: figures.side_by_side(self.problem, runs), caption),
         ]
         schedule: list[Block] = [Verdict(Math(name), _in_words(own)) for name, own in self.arcs.items()]
-        schedule.append(sampled_table([Math(name) for name, _ in shown], [column for _, column in shown]))
+        schedule.append(sampled_table([Math(name) for name, _ in shown], [column.tolist() for _, column in shown]))
         return [
             Section("Optimal control", summary),
             Section("Schedule", schedule),
@@ -136,30 +134,32 @@ class OptimalControl(Result):
 
     @property
     def _title(self) -> str:
-        return "best found" if not self.converged else "optimal" if self.method == "direct" else "network's"
+        return "best found" if not self.converged else "optimal" if self.found.method == "direct" else "network's"
 
     def _verdicts(self) -> list[Verdict]:
         assert self.model.spec.objective is not None
-        objective = Verdict("Objective", digits(self.objective or 0, 7), "plain", self.model.spec.objective.source)
+        source, starts = Code(self.model.spec.objective.source), self.found.rough_optima
+        objective = Verdict("Objective", Math(digits(self.objective or 0, 7)), "plain", source)
         if not self.converged:
-            return [objective, Verdict("Optimum", "not reached", "bad", "this is the best control that was found")]
-        near = "" if self.method == "direct" else f", to within {digits(100 * self.optimality.refinement, 2)}%"
+            return [objective, Verdict("Optimum", "not reached", "bad", "This is the best control that was found")]
+        near = () if self.network is None else (", to within ", Math(digits(100 * self.optimality.refinement, 2)), "%")
         if self.convex:
-            reason = "the equations are linear and the cost is convex"
-            return [objective, Verdict("Optimum", f"global{near}", "good", reason)]
-        reason = "the problem is not shown to be convex, so a better one may exist"
-        if len(self.rough_optima) > 1:
-            alike = sum(cost - self.rough_optima[0] < 1e-3 * self.optimality.size for cost in self.rough_optima)
-            reason += f"; {alike} of {counted(len(self.rough_optima), 'start')} led to this one"
-        return [objective, Verdict("Optimum", f"local{near}", "open", reason)]
+            reason = "The equations are linear and the cost is convex"
+            return [objective, Verdict("Optimum", ("global", *near), "good", reason)]
+        reason = "The problem is not shown to be convex, so a better one may exist"
+        if len(starts) > 1:
+            alike = sum(cost - starts[0] < 1e-3 * self.optimality.size for cost in starts)
+            reason += f"; {alike} of {len(starts)} starts led to this one"
+        return [objective, Verdict("Optimum", ("local", *near), "open", reason)]
 
-    def _comparison(self) -> list[list[Words]]:
+    def _comparison(self) -> Table:
         none = self._signed(self.uncontrolled)
 
         def row(title: str, run: Run | None, note: Words) -> list[Words]:
             value = self._signed(run)
-            change = f"{(value - none) / abs(none):+.2%}" if none and value is not None and run is not self.uncontrolled else ""
-            return [title, value, change, note]
+            if not none or value is None or run is self.uncontrolled:
+                return [title, value, None, note]
+            return [title, value, round(100 * (value - none) / abs(none), 2), note]
 
         def held(values: Mapping[str, float]) -> Math:
             return Math(", ".join(f"{name} = {digits(values[name])}" for name in self.model.spec.controls))
@@ -167,37 +167,42 @@ class OptimalControl(Result):
         rows = [
             row("none", self.uncontrolled, held(self.model.values)),
             row("best constant", self.steady, held(self.constant)),
-            row(self._title, self.best, ""),
+            row(self._title, self.found.run, ""),
         ]
-        if self.replay:
-            run = self.replay.run
-            rows.append(row(f"replayed by {self.replay.method}", run, counted(run.solution.steps, "step")))
-        return rows
+        if run := self.replay:
+            rows.append(row(f"replayed by {run.solution.settings.method}", run, counted(run.solution.steps, "step")))
+        return Table(["Control", "Objective", "Change, %", ""], rows)
 
     def _nearness(self) -> list[Block]:
         found = self.optimality
-        rows: list[tuple[str, float, str]] = [
-            ("Projected gradient", found.projected_gradient, "root mean square over time; 0 at an optimum"),
-            ("Change under refinement", found.refinement, "from halving every piece of the controls"),
-            ("Left to gain", found.remaining, "by one more of Newton's steps"),
-            ("Simulated against optimised", found.discrepancy, "the objective shown is the simulated one"),
+        rows = [
+            ("Projected gradient", found.projected_gradient, "Root mean square over time; 0 at an optimum"),
+            ("Change under refinement", found.refinement, "From halving every piece of the controls"),
+            ("Left to gain", found.remaining, "By one more of Newton's steps"),
+            ("Simulated against optimised", found.discrepancy, "The objective shown is the simulated one"),
         ]
-        if self.method != "direct":
-            rows[1:3] = [("Change under refinement", found.refinement, "by the direct method, from this control")]
+        if self.network is not None:
+            rows[1:3] = [("Change under refinement", found.refinement, "By the direct method, from this control")]
         caption = "The projected gradient in time, and the change of the objective at each refinement."
         return [
-            *(Verdict(name, digits(value, 2), "plain", how) for name, value, how in rows),
-            Picture(lambda: figures.nearness(self.problem, found, self.tolerance), caption),
+            *(
+                Verdict(name, Math(digits(x, 2)) if np.isfinite(x) else "unknown", "plain", how)
+                for name, x, how in rows
+            ),
+            Picture(lambda: figures.nearness(self.problem, found, self.found.tolerance), caption),
         ]
 
 
-def _in_words(stretches: list[Arc]) -> str:
+def _in_words(stretches: list[Arc]) -> Words:
     places = {"lower": "at its lower bound", "upper": "at its upper bound", "between": "between its bounds"}
     if len(stretches) == 1:
         return f"{places[stretches[0].at]} throughout"
     if len(stretches) > MOST_ARCS_SHOWN:
         return f"meets or leaves a bound {len(stretches) - 1} times"
-    length = stretches[-1].end - stretches[0].start
-    shown = 4 + max(0, int(np.log10(max(abs(stretches[0].start), abs(stretches[-1].end)) / length)))
-    words = [f"{places[arc.at]} until {digits(arc.end, shown)}" for arc in stretches[:-1]]
-    return f"{', '.join(words)}, then {places[stretches[-1].at]}"
+    start, end = stretches[0].start, stretches[-1].end
+    shared_digits, words = max(0, int(np.log10(max(abs(start), abs(end)) / (end - start)))), list[Words]()
+    for arc, following in pairwise(stretches):
+        switch = "between" not in (arc.at, following.at)
+        time = Math(digits(arc.end, shared_digits + 3 + switch))
+        words += [f"{places[arc.at]} until {'' if switch else 'about '}", time, ", "]
+    return (*words, f"then {places[stretches[-1].at]}")

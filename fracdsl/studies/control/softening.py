@@ -17,7 +17,7 @@ from fracdsl.functions import Abs, And, AtMost, Cases, Less, Max, Min, Not, Or, 
 
 class Corner(NamedTuple):
     width: Symbol
-    distance: Expr  # zero at the corner
+    size: Expr  # the distance from the corner, plus a little of its terms, since a control may sit right on it
     jumps: bool
 
 
@@ -26,10 +26,11 @@ def soften(exprs: Iterable[Expr], variables: Iterable[Symbol]) -> tuple[tuple[Ex
     moving, corners = set(variables), list[Corner]()
 
     def width(distance: Expr, jumps: bool) -> Symbol:
-        corners.append(Corner(Symbol(f"width {len(corners)}"), distance, jumps))
+        size = Abs(distance) + sympy.Add(*map(Abs, sympy.Add.make_args(distance))) / 100
+        corners.append(Corner(Symbol(f"width {len(corners)}"), size, jumps))
         return corners[-1].width
 
-    def size(a: Expr) -> Expr:
+    def magnitude(a: Expr) -> Expr:
         return sympy.sqrt(a**2 + width(a, False) ** 2)
 
     def step(a: Expr) -> Expr:
@@ -40,10 +41,10 @@ def soften(exprs: Iterable[Expr], variables: Iterable[Symbol]) -> tuple[tuple[Ex
     def rounded(node: Expr) -> Expr:
         first, last = node.args[0], node.args[-1]
         if isinstance(node, Abs):
-            return size(first)
+            return magnitude(first)
         if isinstance(node, Max | Min):
             side = 1 if isinstance(node, Max) else -1
-            return reduce(lambda a, b: (a + b + side * size(a - b)) / 2, node.args)
+            return reduce(lambda a, b: (a + b + side * magnitude(a - b)) / 2, node.args)
         if isinstance(node, Sign):
             return 2 * step(first) - 1
         if isinstance(node, Less | AtMost):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fracdsl.codegen.evaluator import Vectorized, _run_rows
+from fracdsl.codegen.evaluator import Vectorized, run_rows
 from fracdsl.codegen.instructions import Code
 from fracdsl.codegen.jit import entry, kernel
 from fracdsl.codegen.lanes import WIDTH
@@ -59,14 +59,15 @@ def sweep(memory: Memory, pattern: Pattern, slopes: np.ndarray, source: np.ndarr
 def _recall(memory: Memory, cell: int, modes: np.ndarray, earlier: np.ndarray, past: np.ndarray) -> None:
     """What the cells before this one add to its values: the last by its own table, the others through the modes."""
     past[:] = 0
+    before, shape = memory.shape[cell - 1], memory.shape[cell]
     for i, kind in enumerate(memory.kind):
         for j in range(NODES):
-            for mode in range(memory.alive[kind, cell - 1] if cell else 1):
-                share = memory.spread[cell, mode, j]
+            for mode in range(memory.alive[kind, before] if cell else 1):
+                share = memory.spread[shape, mode, j]
                 for k in range(past.shape[2]):
                     past[j, i, k] += share * modes[i, mode, k]
             for node in range(NODES):
-                share = memory.near[kind, cell, j, node]
+                share = memory.near[kind, memory.pair[cell], j, node]
                 for k in range(past.shape[2]):
                     past[j, i, k] += share * earlier[node, i, k]
 
@@ -76,16 +77,17 @@ def _remember(memory: Memory, cell: int, modes: np.ndarray, earlier: np.ndarray)
     """Add the cell before this one to the modes, and carry them across this one."""
     if cell == 0:
         return
+    before, shape = memory.shape[cell - 1], memory.shape[cell]
     for i, kind in enumerate(memory.kind):
-        for mode in range(memory.alive[kind, cell]):
+        for mode in range(memory.alive[kind, shape]):
             for node in range(NODES):
-                share = memory.strength[kind, mode] * memory.gather[cell - 1, mode, node]
+                share = memory.strength[kind, mode] * memory.gather[before, mode, node]
                 for k in range(modes.shape[2]):
                     modes[i, mode, k] += share * earlier[node, i, k]
-            decay = memory.decay[cell, mode]
+            decay = memory.decay[shape, mode]
             for k in range(modes.shape[2]):
                 modes[i, mode, k] *= decay
-        modes[i, memory.alive[kind, cell] : memory.alive[kind, cell - 1]] = 0
+        modes[i, memory.alive[kind, shape] : memory.alive[kind, before]] = 0
 
 
 @kernel
@@ -114,12 +116,12 @@ def _solve_cell(
         for i, kind in enumerate(memory.kind):
             matrix[j * count + i, j * count + i] = 1
             for node in range(NODES):
-                share = memory.own[kind, cell, j, node]
+                share = memory.own[kind, memory.shape[cell], j, node]
                 for k in range(width):
                     z[j, i, k] += share * rates[node, i, k]
         for place, row in enumerate(pattern.rows):
             for node in range(NODES):
-                share = memory.own[memory.kind[row], cell, j, node]
+                share = memory.own[memory.kind[row], memory.shape[cell], j, node]
                 matrix[j * count + row, node * count + pattern.columns[place]] -= share * slopes[node, place]
     _eliminate(matrix, z.reshape(NODES * count, width))
 
@@ -192,14 +194,14 @@ def _march(
 ) -> int:
     count = len(floor)
     slopes = found[:, count:]
-    for cell in range(len(memory.decay)):
+    for cell in range(len(memory.shape)):
         here, rates = table[cell * NODES : (cell + 1) * NODES], work.rates[cell % 2]
         for j in range(NODES):
             for i in range(count):
                 here[j, i] = table[max(cell * NODES - 1, 0), i]
         _recall(memory, cell, work.modes, work.rates[1 - cell % 2], past)
         for attempt in range(MOST_CORRECTIONS):
-            _run_rows(code, registers, inputs, results, here, found)
+            run_rows(code, registers, inputs, results, here, found)
             for j in range(NODES):
                 for i in range(count):
                     rates[j, i, 0], change[j, i, 0] = found[j, i], past[j, i, 0] - here[j, i]
@@ -213,7 +215,7 @@ def _march(
             for i in range(count):
                 floor[i] = 1e-5 * abs(past[0, i, 0])
             for k, row in enumerate(pattern.rows):
-                reach = memory.own[memory.kind[row], cell, NODES - 1, 1]
+                reach = memory.own[memory.kind[row], memory.shape[cell], NODES - 1, 1]
                 floor[row] += 1e-5 * reach * abs(slopes[0, k] * here[0, pattern.columns[k]])
             moved = _correct(here, change, floor)
             if moved <= SETTLED:

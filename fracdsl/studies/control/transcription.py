@@ -41,7 +41,9 @@ class Grid:
         problem, constant = self.problem, np.ones((len(self.times), 1))
         blocks = [*Plan(self.knots, np.empty(0)).hats(self.times), *[constant] * len(problem.unfixed)]
         places = np.eye(problem.variables.stop)[problem.controls.start :, :, None]
-        return sparse.hstack([sparse.kron(block, place, "coo") for block, place in zip(blocks, places, strict=True)]).tocsc()
+        return sparse.hstack(
+            [sparse.kron(block, place, "coo") for block, place in zip(blocks, places, strict=True)]
+        ).tocsc()
 
     @cached_property
     def mass(self) -> np.ndarray:
@@ -76,7 +78,7 @@ class Grid:
             if not len(starts):
                 return trajectory
             variables = trajectory.table[:, self.problem.variables]
-            response = self.conditions @ trajectory.push(self.basis[:, len(values) :], 0)
+            response = self.conditions @ trajectory.push(self.basis[:, len(values) :].toarray(order="C"))
             miss = self.conditions @ variables.ravel() - targets
             sizes = np.abs(self.conditions) @ np.tile(np.abs(variables).max(axis=0), len(variables))
             worst = np.max(np.abs(miss) / (sizes + 1e-300))
@@ -124,11 +126,11 @@ class Trajectory:
         matrix = _blocks(entries, slopes, count, problem.variables.stop)
         return matrix, entries.rows[own], entries.columns[own], slopes[:, own]
 
-    def push(self, changes: sparse.csc_array, first: int) -> np.ndarray:
+    def push(self, changes: np.ndarray, first: int = 0) -> np.ndarray:
         """How all variables answer `changes` of the controls, one in each column, none before the cell `first`."""
         grid, (matrix, rows, columns, slopes) = self.grid, self._linearised
         shape = len(self.table), -1, changes.shape[1]
-        source, moved = (matrix @ changes).toarray(order="C").reshape(shape), changes.toarray(order="C")
+        source, moved = (matrix @ changes).reshape(shape), changes.copy()
         response = sweep(grid.forward, Pattern(rows, columns), slopes, source, range(first, grid.cells))
         moved.reshape(shape)[:, grid.problem.unknowns] = response
         return moved
@@ -159,15 +161,40 @@ class Trajectory:
         pointwise = (totals @ mix).reshape(running.shape) / grid.weights[:, None]
         return Sensitivity(slopes[:count] @ mix, adjoints @ mix, pointwise, follow)
 
-    def hessian(self, chosen: np.ndarray) -> np.ndarray:
-        """The cost's second derivatives in the chosen values of the plan."""
+    @cached_property
+    def _curvature(self) -> sparse.csr_array:
+        """The Lagrangian's second derivatives in all variables at all nodes."""
         grid, problem, count = self.grid, self.grid.problem, self.grid.problem.variables.stop
         table = self.table.copy()
         table[:, problem.adjoints] = self.sensitivity.adjoints
         inner, outer = problem.formulas.curvature, problem.formulas.final_curvature
-        curvature = _blocks(inner, grid.weights[:, None] * inner(table), count, count)
-        curvature += grid.at_end.T @ _blocks(outer, outer(self.last), count, count) @ grid.at_end
+        at_end = grid.at_end.T @ _blocks(outer, outer(self.last), count, count) @ grid.at_end
+        return _blocks(inner, grid.weights[:, None] * inner(table), count, count) + at_end
 
+    @cached_property
+    def cancelled(self) -> float:
+        """The size of the terms that cancel inside the cost's squares, as x and its target do in (x - target)^2."""
+        formulas, total = self.grid.problem.formulas, 0.0
+        for entries, table, weights in (
+            (formulas.curvature, self.table, self.grid.weights),  # the table's adjoints are zero
+            (formulas.final_curvature, self.last, np.ones(1)),
+        ):
+            total += weights @ np.abs(entries(table) * table[:, entries.rows] * table[:, entries.columns]).sum(axis=1)
+        return total
+
+    def local_curvature(self) -> np.ndarray:
+        """The part of the Hessian's diagonal that does not come through the unknowns."""
+        return (self.grid.basis.power(2).T @ self._curvature.diagonal())[: len(self.plan.values)]
+
+    def hessian_times(self, step: np.ndarray) -> np.ndarray:
+        basis, follow = self.grid.basis, self.sensitivity.follow
+        moved = self.push((basis @ np.append(step, follow @ step))[:, None])
+        slopes = basis.T @ self.pull(self._curvature @ moved)[1][:, 0]
+        return slopes[: len(step)] + follow.T @ slopes[len(step) :]
+
+    def hessian(self, chosen: np.ndarray) -> np.ndarray:
+        """The cost's second derivatives in the chosen values of the plan."""
+        grid, count = self.grid, self.grid.problem.variables.stop
         basis = grid.basis[:, np.append(chosen, np.arange(len(self.plan.values), grid.basis.shape[1]))]
         basis.sort_indices()
         firsts = basis.indices[basis.indptr[:-1]] // (count * NODES)
@@ -176,7 +203,8 @@ class Trajectory:
         # A change acts only later, so each column is needed only from its own time on; symmetry gives the rest.
         for begin in range(0, len(order), COLUMNS_AT_ONCE):
             some, first = slice(begin, begin + COLUMNS_AT_ONCE), int(firsts[order[begin]])
-            lower[:, some] = basis.T @ self.pull(curvature @ self.push(basis[:, some], first), first)[1]
+            moved = self.push(basis[:, some].toarray(order="C"), first)
+            lower[:, some] = basis.T @ self.pull(self._curvature @ moved, first)[1]
         back = np.argsort(order)
         full = (np.tril(lower) + np.tril(lower, -1).T)[np.ix_(back, back)]
 

@@ -1,0 +1,55 @@
+"""Optimal control by networks."""
+
+import pytest
+import torch
+
+import fracdsl
+from fracdsl.codegen.module import generate
+from fracdsl.lowering import lower
+from fracdsl.studies.control.simulation import with_running_cost
+from fracdsl.training import forward
+from fracdsl.training.control_network import ControlNetwork, Steered
+from fracdsl.training.control_slopes import final_cost, second_order
+from fracdsl.training.outcome import Settings
+from fracdsl.training.problem import Problem
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "control w in [-1, 1]; D^0.7 x = u*w - x^2; x(0) = 1; maximize final(x^2) - integral(w^2*x + u)",
+        "x'' = u*x^2 + 1; x(0) = 0, x(1) = 1; minimize integral(x^2*u)",
+    ],
+)
+@torch.no_grad()
+def test_slopes_in_the_output_weights_agree_with_differences(text):
+    model = fracdsl.parse("t in [0, 1]; control u in [0, 1]; " + text)
+    residual, random = generate(lower(with_running_cost(model))).Residual(), torch.Generator().manual_seed(0)
+    controls = ControlNetwork(residual, torch.full((len(residual.controls),), 0.4, dtype=torch.float64), random)
+    problem, weights = Problem(Steered(residual, controls), {}), controls.weights.clone()
+    direction = torch.zeros_like(weights)
+    direction[:, -17:] = 0.002 * torch.randn(len(weights), 17, generator=random)
+
+    def trained(shift):
+        controls.weights.copy_(weights + shift * direction)
+        pieces, _ = forward.trained(problem, Settings(tolerance=1e-9))
+        return pieces, final_cost(problem, pieces[-1].y[-1]).item()
+
+    (_, after), (_, before), (pieces, here) = trained(1), trained(-1), trained(0)
+    gradient, hessian, _ = second_order(problem, pieces, controls)
+    step = direction.flatten()
+    assert (gradient @ step).item() == pytest.approx((after - before) / 2, rel=1e-3)
+    assert (step @ hessian @ step).item() == pytest.approx(after - 2 * here + before, rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("name", "optimum", "slack"), [("regulator", 0.17952853, 1e-6), ("vaccination", 3.861513, 1e-4)]
+)
+def test_the_network_comes_near_the_optimum(name, optimum, slack):
+    found = fracdsl.control(fracdsl.load(name), method="pinn")
+    assert found.converged
+    assert optimum * (1 - 1e-7) < found.objective < optimum * (1 + slack)
+    assert found.optimality.refinement == pytest.approx(found.objective / optimum - 1, abs=1e-6)
+    columns = found.network(torch.tensor(found.points)[:, None]).detach().T.numpy()
+    for column, expected in zip(columns, [*found.values.values(), *found.controls.values()], strict=True):
+        assert column == pytest.approx(expected, abs=1e-4)
