@@ -80,7 +80,10 @@ def find_header(sheets: Sequence[Sheet], request: Request) -> Header:
         except ModelError as fault:  # it counts only if this sheet is the one, or if none is
             faults.append(fault)
         heads.append((sheet, rows))
-    candidates = [_Candidate(_merit(sheet, row, request), sheet, row) for sheet, rows in heads for row in rows]
+    candidates = []
+    for sheet, rows in heads:
+        width = _usual_width(rows)
+        candidates += [_Candidate(_merit(sheet, row, width, request), sheet, row) for row in rows]
     best = max(candidates, key=lambda candidate: candidate.merit, default=None)
     if best is None or not best.merit:
         raise faults[0] if faults else _no_header(heads, request)
@@ -88,7 +91,7 @@ def find_header(sheets: Sequence[Sheet], request: Request) -> Header:
     place = Place(sheet.file, best.row.number or None)
     wanted = _wanted(names, request, place)
     time, *other_times = _time_columns(names, wanted, request, place)
-    rivals = {found.sheet.name: None for found in candidates if found.merit == best.merit}
+    rivals = {found.sheet.name: None for found in candidates if found.merit[:-1] == best.merit[:-1]}
     others = [name for name in rivals if name is not None and name != sheet.name]
     return Header(sheet, best.row.number, names, time, wanted, other_times, others)
 
@@ -154,7 +157,15 @@ def _names_time(name: str, request: Request) -> bool:
     return _loose(name) == _loose(request.time or request.variable) or bool(TIME_WORDS.fullmatch(_loose(name)))
 
 
-def _merit(sheet: Sheet, row: Row, request: Request) -> tuple[int, ...]:
+def _width(row: Row) -> int:
+    return sum(cell != "" for cell in row.cells)
+
+
+def _usual_width(rows: Sequence[Row]) -> int:
+    return statistics.mode([_width(row) for row in rows if any(map(is_number, row.cells))] or [2])
+
+
+def _merit(sheet: Sheet, row: Row, width: int, request: Request) -> tuple[int, ...]:
     """How well a row would do as the header; empty if not at all. Titles, settings and units may name outputs too."""
     if not any(isinstance(cell, str) and cell and not is_number(cell) for cell in row.cells) and not request.mapped:
         return ()
@@ -168,7 +179,7 @@ def _merit(sheet: Sheet, row: Row, request: Request) -> tuple[int, ...]:
         return ()
     timed = any(_names_time(name, request) for name in names)
     # Any sentence splits at spaces, so that reading is the last resort.
-    return (mapped, wordy, sheet.separator != " ", timed, outputs)
+    return (mapped, wordy, sheet.separator != " ", timed, outputs, -abs(_width(row) - width))
 
 
 def _one(found: list[int], name: str, place: Place) -> int:
@@ -221,15 +232,14 @@ def _no_header(heads: Sequence[tuple[Sheet, list[Row]]], request: Request) -> Mo
     if not any(rows for _, rows in heads):
         return bad_input("no-data", f"{heads[0][0].file if heads else 'the workbook'} is empty")
     sheet, rows = max(heads, key=lambda head: sum(is_number(cell) for row in head[1] for cell in row.cells))
-    widths = [len(row.cells) for row in rows if any(map(is_number, row.cells))]
     wordy = [row for row in rows if not any(map(is_number, row.cells))]
     sought = listing(map(quoted, request.mapped)) or listing(request.outputs).replace(" and ", " or ")
     message = f"{sheet.file} has no table with times and a column named {sought}"
     if not wordy:
         hint = f"its first row should name the columns, as in {request.variable},{request.outputs[0]}"
         return bad_input("no-column", message, hint, Place(sheet.file))
-    width = statistics.mode(widths or [2])
-    guess = min(wordy, key=lambda row: (str(row.cells[0])[:1] == "#", abs(sum(map(bool, row.cells)) - width)))
+    width = _usual_width(rows)
+    guess = min(wordy, key=lambda row: (str(row.cells[0])[:1] == "#", abs(_width(row) - width)))
     names = [name for name in _names(sheet, guess) if name] or ["NAME"]
     output = next(iter(request.mapped.values())).output if request.mapped else "STATE"
     hint = f'{_columns_hint(names)}; say what one measures, as in --column "{quoted(names[-1])[1:-1]}={output}"'

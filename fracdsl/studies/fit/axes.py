@@ -18,7 +18,7 @@ class Axis:
     high: float
     size: float  # the likely one
     is_start: bool = False
-    measured: float | None = None  # for a start value, the earliest measurement of its state
+    clue: float | None = None  # the model's own value or, for a start value, its state's earliest measurement
 
     @property
     def narrow(self) -> bool:
@@ -28,8 +28,8 @@ class Axis:
         """A value within some decades of the likely size, or anywhere in a declared range."""
         sign = -1 if self.high <= 0 or (self.low < 0 and random.random() < 0.3) else 1
         near = sign * self.size * 10 ** (decades * random.standard_normal())
-        if self.measured and random.random() < 0.5:
-            near = self.measured * 10 ** (0.2 * random.standard_normal())
+        if self.clue and random.random() < 0.5:
+            near = self.clue * 10 ** (0.2 * random.standard_normal())
         elif self.is_start and sign > 0 and random.random() < 0.6:  # epidemics and tumours start tiny
             near = self.size * 10 ** random.uniform(-7, 0)
         if math.isinf(self.high - self.low):
@@ -64,7 +64,8 @@ def axes_of(problem: Problem) -> list[Axis]:
     for name, (low, high) in ranges.items():
         start = starts.get(name)
         measured = earliest.get(start.state) if start and not start.derivative else None
-        axes.append(Axis(low, high, max(abs(sizes[name]), low, -high), start is not None, measured))
+        clue = measured if name in model.unset else model.values[name]
+        axes.append(Axis(low, high, max(abs(sizes[name]), low, -high), start is not None, clue))
     return axes
 
 

@@ -83,8 +83,8 @@ def fit(
 
 def _problem(observations: Observations, names: tuple[str, ...], loss: str) -> Problem:
     problem = Problem(observations.model, names, observations.series, LOSSES[loss])
-    middle = {name: value for name, value in problem.model.nominal().items() if name in names}
-    lower(problem.model.set(middle)).require()
+    middle = np.clip([problem.model.nominal()[name] for name in names], *problem.bounds)
+    lower(problem.model.set(problem.named(middle))).require()
     if observations.count < len(names):
         message = f"{counted(observations.count, 'value')} cannot determine {listing(names)}"
         raise bad_input("no-data", message, "add data, or learn less")
@@ -172,6 +172,10 @@ def _judged(
 
 def _faults(best: Optimum, plain: WholeOrderFit | None) -> list[Diagnostic]:
     problem, found = best.problem, []
+    for name, high in zip(problem.names, problem.bounds[1].tolist(), strict=True):
+        if (declared := problem.model.bounds(name)) and high < declared[1]:
+            message = f"'{name}' was sought only up to {digits(high)}: a higher order needs further conditions"
+            found.append(warning("range-cut", message, "give the start values of the derivatives, or set them to ?"))
     if not best.converged:
         message = "the fit was still creeping on when it stopped, as it does where the data hardly fix some values"
         found.append(warning("not-converged", message, "give ranges, or learn less"))

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from fracdsl.diagnostics import FracdslError, bad_input
+from fracdsl.diagnostics import FracdslError, ModelError, bad_input
 from fracdsl.lowering import lower
 from fracdsl.model import Model
 from fracdsl.solver import solve
@@ -24,12 +25,21 @@ def limits(model: Model, name: str) -> tuple[float, float]:
         if not declared[0] < declared[1]:
             message = f"the range of '{name}' leaves nothing to learn"
             raise bad_input("bad-value", message, "widen it", model.spec.inputs[name].place)
-        return declared
+        return declared[0], _highest_posed(model, name, *declared)
     if name in model.spec.order_parameters:
         return LEAST_ORDER, float(math.ceil(value)) if value > 1 else 1.0
     if name in model.spec.starts or value == 0:
         return -math.inf, math.inf
     return (-math.inf, 0.0) if value < 0 else (0.0, math.inf)
+
+
+def _highest_posed(model: Model, name: str, low: float, high: float) -> float:
+    """Past each whole number an order needs a further condition, which the model may not give."""
+    if name in model.spec.order_parameters:
+        with suppress(ModelError):  # the model has no form at that value, so it will fail as a start
+            while math.ceil(high) - 1 > max(low, 0) and lower(model.set({name: high})).lacking:
+                high = math.ceil(high) - 1.0
+    return high
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,6 +63,7 @@ SAME = {
     "from pandas": ",day,I\n" + lines("9,{t},{v}\n"),
     "from R": '"","day","I"\n' + lines('"9",{t},{v}\n'),
     "a title that names outputs": "Counts of I and S\n\nday,I\n" + lines("{t},{v}\n\n") + ",\n",
+    "a title with commas": "Counts, in all, I\ndpi,I\n" + lines("{t},{v}\n"),
     "settings that name an output": "sep=,\nN,763\nday,I\n" + lines("{t},{v}\n"),
     "units that name outputs": "time,I\ns,N\n" + lines("{t},{v}\n"),
     "units in the header": "Time [h],I (cases)\n" + lines("{t},{v}\n"),

@@ -125,6 +125,11 @@ def test_an_order_near_two_is_compared_with_two():
     assert (found.memory, found.integer.orders) == ("not needed", {"a": 2})
 
 
+def test_an_order_stays_where_the_conditions_suffice():
+    found = fit("a = ? in [0.5, 2]\nD^a y = 1\ny(0) = 0", TIMES**1.2)
+    assert found.parameters["a"].value == 1 and "only up to 1" in said(found, "range-cut")
+
+
 @pytest.mark.parametrize("rate", ["a*b", "a + b"])
 def test_parameters_that_cannot_be_told_apart(rate):
     found = fit(f"a = ?; b = ?\ny' = {rate}\ny(0) = ?", data := 1 + 2 * TIMES + NOISE)
