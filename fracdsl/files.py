@@ -80,7 +80,7 @@ def write_whole(path: FileName, content: str | bytes | Iterable[str], inputs: It
 
 
 def csv_chunks(columns: Columns) -> Iterator[str]:
-    """A table with all digits kept, and an empty cell for what is missing. In parts, since it may have millions of rows."""
+    """A table with all digits kept, and an empty cell for what is missing. In parts: it may be very long."""
     yield _csv_lines([map(_cell, columns)])
     for first in range(0, max(map(len, columns.values())), _CHUNK):
         cells = (_cells(column[first : first + _CHUNK]) for column in columns.values())

@@ -91,7 +91,7 @@ def model_command(call: Callable[..., Result]) -> click.Command:
             contents[plot] = figure_bytes(result.plot(), form)
         for path, content in contents.items():
             files.write_whole(path, content)
-        output.show_result(result, list(contents), as_json)
+        output.show_result(result, list(filter(None, [*contents, given.get("save")])), as_json)
         return int(any(found.severity == "error" for found in result.diagnostics))
 
     command = click.command(run)

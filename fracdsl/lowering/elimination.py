@@ -76,7 +76,7 @@ def eliminate(equations: Sequence[Row]) -> tuple[dict[Expr, Expr], dict[Expr, in
 
 
 def vanishes(expr: Expr) -> bool:
-    """Whether it is zero at all values, judged at one point that no model singles out. Expanding could take for ever."""
+    """Whether it is zero at all values, judged at one point that no model singles out. Expanding may never end."""
     point = {name: 0.3 + 0.6 * random.Random(name).random() for name in names_in([expr])}
     terms = [numeric(term)(point) for term in sympy.Add.make_args(expr)]
     # A step function may be zero there, and only there.
