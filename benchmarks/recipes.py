@@ -4,7 +4,7 @@ python benchmarks/recipes.py [FIGURE.png]  (about a minute)
 
 The error is the largest over 2,001 even points and all states, over each state's size, against the solver at a
 tolerance of 1e-12. A network's time is that of its training alone. The paper's recipe is shown at its best of three
-seeds, and the default one at its worst.
+seeds, the default one at its worst, and the solver by the quickest of five runs.
 """
 
 import sys
@@ -58,7 +58,8 @@ def study(model: fracdsl.Model) -> dict[str, dict[str, Point]]:
             for goal in (1e-3, 1e-5, 1e-7, 1e-9)
         },
         "solver": {
-            f"rtol {goal:g}": measure(partial(fracdsl.solve, model, rtol=goal)) for goal in (1e-4, 1e-6, 1e-8, 1e-10)
+            f"rtol {goal:g}": min(measure(partial(fracdsl.solve, model, rtol=goal)) for _ in range(5))
+            for goal in (1e-4, 1e-6, 1e-8, 1e-10)
         },
     }
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from fracdsl.training.outcome import Observed, Outcome, Residual, Settings
-from fracdsl.training.paper_loss import DAMPED_STEPS, by_adam, by_levenberg_marquardt, data_terms
+from fracdsl.training.paper_loss import DAMPED_STEPS, by_adam, by_levenberg_marquardt, data_terms, observed_scales
 from fracdsl.training.paper_network import TanhNetwork
 from fracdsl.training.paper_terms import Conditions, GrunwaldResidual, IntegralResidual, SmoothTerm, Term
 
@@ -21,6 +21,8 @@ def train_paper(
 
     The network finds the `controls`, and any that the module is to learn, as functions of time.
     """
+    if residual.learn:
+        residual.scales = observed_scales(residual, data)
     controls = [name for name in residual.controls if name in (*controls, *residual.learn)]
     network = TanhNetwork.of(residual, settings, residual.scales, controls)
     weight = GRUNWALD_WEIGHT if settings.physics_weight is None else settings.physics_weight

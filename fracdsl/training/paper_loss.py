@@ -22,6 +22,15 @@ def data_terms(residual: Residual, data: Sequence[Observed]) -> list[Misfit]:
     return [Misfit(residual, seen, sum(len(one.values) for one in data)) for seen in data]
 
 
+def observed_scales(residual: Residual, data: Sequence[Observed]) -> Tensor:
+    """The unknowns' sizes, with those of observed states taken from the data: a guessed model may be far from them."""
+    scales = residual.scales.clone()
+    for seen in data:
+        if seen.output in residual.states and seen.since is None and seen.values.any():
+            scales[residual.states.index(seen.output)] = seen.values.abs().max()
+    return scales
+
+
 class Loss:
     def __init__(self, network: TanhNetwork, terms: Sequence[Term], settings: Settings) -> None:
         self.network, self.terms, self.decay = network, terms, settings.weight_decay or 0.0

@@ -82,7 +82,9 @@ def test_it_learns_a_rate_in_any_unit_and_an_order():
 def test_it_learns_a_control_as_a_function_of_time(tmp_path):
     model = fracdsl.parse("t in [0, 2]\ncontrol z in [0, 3]\ncontrol w = 1 in [0, 2]\ny' = w*z\ny(0) = 0")
     data, path = {"t": TIMES, "y": TIMES**2 / 2}, tmp_path / "network.pt"
-    result = fracdsl.train(model, recipe="paper", data=data, learn="z", iterations=1500, at=[0.5, 1.5], save=path)
+    result = fracdsl.train(
+        model, recipe="paper", data=data, learn="z", iterations=1000, physics_weight=0.01, at=[0.5, 1.5], save=path
+    )
     assert result.values["z"] == pytest.approx([0.5, 1.5], abs=0.05) and list(result.values["w"]) == [1, 1]
     assert result.trusted and not result.parameters
     assert fracdsl.load_network(path)(torch.tensor([[0.5]], dtype=torch.float64))[0, 1] == result.values["z"][0]
