@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from fracdsl import options
-from fracdsl.diagnostics import ComputationError, Diagnostic, warning
+from fracdsl.diagnostics import ComputationError
 from fracdsl.lowering import lower
 from fracdsl.model import Model
-from fracdsl.solver.adaptive import MOST_STEPS, Tolerance, integrate
+from fracdsl.solver.adaptive import MOST_STEPS, Tolerance
 from fracdsl.solver.fixed import march_evenly
 from fracdsl.solver.segments import Problem, Schedule, pose
-from fracdsl.solver.settings import TRUSTED_DISTANCE, solver_settings
+from fracdsl.solver.settings import solver_settings
+from fracdsl.solver.softening import integrate_softly
 from fracdsl.solver.solution import Solution
-from fracdsl.solver.trajectory import Lines, Polynomials
+from fracdsl.solver.trajectory import Polynomials
+from fracdsl.solver.verification import against_adaptive
 
 __all__ = ["Solution", "solve", "solver_settings"]
 
@@ -55,31 +55,15 @@ def solve(
         (cause,) = fault.diagnostics
         doubt = replace(cause, message=f"the result of {method} cannot be trusted: {cause.message}")
         lines = march_evenly(problem, system.start, method, settings.steps)
-        return Solution(model, problem, interval, lines, settings, chosen, None, (doubt,))
+        return Solution(model, problem, interval, lines, settings, chosen, diagnostics=(doubt,))
     lines = march_evenly(problem, reference.start.tolist(), method, settings.steps)
-    distance = _distances(model, lines, reference)
-    return Solution(model, problem, interval, lines, settings, chosen, distance, _far(method, distance))
+    compared = against_adaptive(problem, lines, reference, method)
+    return Solution(model, problem, interval, lines, settings, chosen, compared, compared.warnings)
 
 
 def _adaptive(problem: Problem, tolerance: Tolerance) -> Polynomials:
     if not problem.system.boundary:
-        return integrate(problem, problem.system.start, tolerance)
+        return integrate_softly(problem, problem.system.start, tolerance)
     from fracdsl.solver.boundary import solve_boundary  # it loads SciPy
 
     return solve_boundary(problem, tolerance)
-
-
-def _distances(model: Model, lines: Lines, reference: Polynomials) -> dict[str, float]:
-    """Each state's largest distance on the grid, over its largest size."""
-    count = len(model.states)
-    sizes = reference.sizes[:count]
-    distances = np.abs(lines.values[:, :count] - reference.at(lines.edges, count)).max(axis=0)
-    return dict(zip(model.states, (distances / np.where(sizes > 0, sizes, 1)).tolist(), strict=True))
-
-
-def _far(method: str, distance: dict[str, float]) -> tuple[Diagnostic, ...]:
-    name = max(distance, key=distance.__getitem__)
-    if distance[name] <= TRUSTED_DISTANCE:
-        return ()
-    message = f"{name} by {method} is up to {100 * distance[name]:,.1f}% of its size from the adaptive solution"
-    return (warning("far-from-adaptive", message, "take more --steps, or leave out --method"),)

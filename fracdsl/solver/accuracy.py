@@ -33,11 +33,13 @@ def step_error(program: Program, work: Work, switched: bool) -> float:
                 steepness = min(math.log(abs(rates[7] / rates[0])) / LOG_FIRST_NODE, clock.steepest)
                 error = max(error, highest(rise) / max(1 - steepness, 0.01))
             link.fading = 1 - max(group.order, steepness)
-        elif switched:  # it may have flipped before the first node, unseen by the polynomial
+        elif switched or clock.since == 0:  # a switch, or the flank of a peak, may lie before the first node
             reach = NODES[0] ** group.order
             gap = abs(total(rates * load(TO_LEFT_END, 0)) - link.last_rate)
             error = max(error, gap * group.scale * reach / (1 + abs(link.diagonal) * reach))
-            if clock.grace:  # just after a switch, whose time is uncertain anyway, only what lasts of an error counts
+            if (
+                switched and clock.grace
+            ):  # just after a switch, whose time is uncertain anyway, only what lasts of an error counts
                 error *= min(clock.step / (1e-4 * clock.switch_step), 1.0) ** (1 - group.order)
         if clock.age + clock.step < clock.resolution:
             error *= ((clock.age + clock.step) / clock.resolution) ** link.fading
@@ -57,7 +59,7 @@ def at_pole(program: Program, work: Work) -> bool:
         link, wires = work.links[index], program.wiring[index]
         rate, reach = abs(link.rates[7]), grain ** work.groups[wires.group].order
         blurred = 1e-3 * rate < ROUNDOFF * work.registers[wires.magnitude, 7] < 0.1 * rate
-        if blurred and abs(link.diagonal) < 1e-3 and rate * reach > 10 * allowed(clock, link):
+        if blurred and abs(link.diagonal) < 1e-3 and rate * reach > min(10.0, 1e-6 / clock.rtol) * allowed(clock, link):
             clock.culprit = index
             return True
     return False

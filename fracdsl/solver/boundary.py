@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fracdsl.diagnostics import ComputationError, failure, listing
-from fracdsl.solver.adaptive import Tolerance, integrate
+from fracdsl.solver.adaptive import Tolerance
 from fracdsl.solver.collocation import collocate
 from fracdsl.solver.segments import Problem
+from fracdsl.solver.softening import integrate_softly
 from fracdsl.solver.trajectory import Polynomials
 from fracdsl.system import System
 
@@ -87,7 +88,7 @@ class _Shooting:
 
     def _shoot(self, start: np.ndarray, rtol: float) -> _Shot:
         limits = Tolerance(rtol, self.tolerance.atol / 100, self.tolerance.max_steps or TRIAL_STEPS)
-        trajectory = integrate(self.problem, start.tolist(), limits)
+        trajectory = integrate_softly(self.problem, start.tolist(), limits)
         reached = trajectory.at(self.points, len(start))[np.arange(len(self.points)), self.unknowns]
         return _Shot(start, trajectory, reached, trajectory.sizes)
 

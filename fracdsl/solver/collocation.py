@@ -15,7 +15,7 @@ from fracdsl.solver.segments import END, OPENING, ORIGIN, Problem
 from fracdsl.solver.trajectory import Polynomials
 from fracdsl.system import System
 
-MOST_UNKNOWNS = 6000  # cells × nodes × links: the matrix is dense
+MOST_UNKNOWNS = 6000  # cells × nodes × links: the matrix is dense. Least squares takes half as many.
 GRADED = np.r_[4.0 ** np.arange(-5, -1), 0.15, 0.3, 0.5]  # the first mesh, from either end
 
 
@@ -27,20 +27,20 @@ def collocate(problem: Problem, guess: np.ndarray, rtol: float, atol: float) -> 
     fixed = merged(ends, problem.segments[:, END], points)
     edges = merged(ends, fixed, ends[0] + np.ptp(ends) * GRADED, ends[1] - np.ptp(ends) * GRADED)
     starts = problem.segments[problem.segments[:, OPENING] > 0, ORIGIN]
-    found, failures = _lines(system, guess, edges), 0
-    while len(edges) * WIDTH * len(guess) <= MOST_UNKNOWNS and failures < 3:
-        solved = Mesh(problem, edges).solve(found, rtol)
+    found, failures, smoothly = _lines(system, guess, edges), 0, False
+    while len(edges) * WIDTH * len(guess) <= MOST_UNKNOWNS / (2 if smoothly else 1) and failures < 3:
+        solved = Mesh(problem, edges).solve(found, rtol, smoothly)
         errors = np.full(len(edges) - 1, 2.0)
         if solved is None:
             failures += 1
         else:
-            found, shapes = solved
+            found, estimates = solved
             allowed = rtol * floored_sizes(system, found.sizes) + atol
-            errors = _errors(system, edges, starts, shapes / allowed)
+            errors = _errors(system, edges, starts, estimates / allowed)
             if errors.max() <= 1:
                 # A problem that is nearly singular magnifies these errors; a shifted mesh shows by how much.
                 shifted = np.where(np.isin(edges, fixed), edges, edges + 0.1 * np.diff(edges, append=ends[1]))
-                other, count = Mesh(problem, shifted).solve(found, rtol), len(system.model.states)
+                other, count = Mesh(problem, shifted).solve(found, rtol, smoothly), len(system.model.states)
                 if other and np.all(np.abs(other[0].at(edges, count) - found.at(edges, count)) <= 3 * allowed[:count]):
                     return found
                 failures, errors = failures + 1, np.where(errors > errors.max() / 1e3, 2.0, 0)
@@ -49,13 +49,12 @@ def collocate(problem: Problem, guess: np.ndarray, rtol: float, atol: float) -> 
         finer = merged(ends, edges, *(_splits(edges[k], edges[k + 1], errors[k], edges[k] in starts) for k in worst))
         if len(finer) == len(edges):
             break
-        edges = finer
+        edges, smoothly = finer, min(system.orders) < 1 and (smoothly or solved is not None)
     return None
 
 
-def _errors(system: System, edges: np.ndarray, starts: np.ndarray, shapes: np.ndarray) -> np.ndarray:
-    """Of each cell, from Legendre series in units of the tolerance."""
-    errors = np.abs(shapes[:, -1]) + np.abs(shapes[:, -2]) / 16
+def _errors(system: System, edges: np.ndarray, starts: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """Of each cell, from those of each unknown in units of the tolerance."""
     # The error of a singular first cell fades, and only that of a state is ever reported.
     shares, opens = np.diff(edges)[:, None] / np.ptp(edges), np.isin(edges[:-1], starts)[:, None]
     hidden = np.arange(len(system.orders)) >= len(system.model.states)

@@ -15,7 +15,7 @@ from sympy import Expr
 from fracdsl import functions
 from fracdsl.codegen.evaluator import vectorize
 from fracdsl.diagnostics import bad_input
-from fracdsl.expressions import nodes
+from fracdsl.expressions import names_in, nodes, substitute
 from fracdsl.solver.crossings import ROUNDING, Curve, TooMany, crossings, turning_points
 from fracdsl.system import ELAPSED, Form, System
 
@@ -60,18 +60,27 @@ class _Survey:
         self.variable = form.spec.variable
         timed, unknown = {self.variable}, {*form.symbols, ELAPSED, *map(sympy.Symbol, scheduled)}
         unknown |= {link.initial for link in form.unknowns}
-        for node in nodes(form.rhs):
+        # Definitions of the states alone keep their names: a sum of all states, inlined, would make this quadratic.
+        inlined, states = {}, set(form.spec.states)
+        for name, definition in form.spec.definitions.items():
+            used = names_in([definition.expr])
+            if self.variable.name in used or used.isdisjoint(states):
+                inlined[sympy.Symbol(name)] = definition.expr
+            else:
+                unknown.add(sympy.Symbol(name))
+        parts = list(nodes(substitute(form.named, inlined)))
+        for node in parts:
             for found in (timed, unknown):
                 if not found.isdisjoint(node.args):
                     found.add(node)
         self.timed = timed
         known = timed - unknown
-        everything = [node for node in nodes(form.rhs) if node in timed]
+        everything = [node for node in parts if node in timed]
         self.switches = [node for node in everything if node in known and isinstance(node, _SWITCHES)]
         steep = [node for node in everything if self._is_steep(node, known)]
         self.switched = set(nodes(self.switches))
         self.steep = [node for node in nodes(steep) if node in known]
-        self.is_steep = bool(steep)
+        self.is_steep = bool(steep) or any(isinstance(node, functions.MittagLeffler) for node in everything)
         self.parts = [node for node in nodes(self.switches + self.steep) if node in known]
         self.levels = {node: self._levels(node) for node in self.parts}
         curves = [level.curve for found in self.levels.values() for level in found]

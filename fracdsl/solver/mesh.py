@@ -6,10 +6,11 @@ condition.
 
 import math
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 from numpy.polynomial import legendre
-from scipy.linalg import LinAlgWarning, lu_factor, lu_solve
+from scipy.linalg import LinAlgWarning, lu_factor, lu_solve, qr, solve_triangular
 from scipy.special import roots_jacobi
 
 from fracdsl.codegen.lanes import WIDTH
@@ -19,6 +20,8 @@ from fracdsl.solver.segments import Problem
 from fracdsl.solver.trajectory import Polynomials
 from fracdsl.system import System
 
+SMOOTHING = 0.1  # the weight of a last Legendre coefficient against a defect
+Correction = Callable[[np.ndarray], np.ndarray]  # from a guess to its change
 GAUSS = (legendre.leggauss(WIDTH)[0] + 1) / 2
 _TO_SERIES = np.linalg.inv(legendre.legvander(2 * GAUSS - 1, WIDTH - 1))
 _TO_SHAPE = np.linalg.inv(legendre.legvander(2 * np.r_[0, GAUSS] - 1, WIDTH))  # from the left end and the nodes
@@ -99,20 +102,56 @@ class Mesh:
         matrix[np.diag_indices(count * nodes)] -= 1
         return matrix
 
-    def solve(self, guess: Polynomials, rtol: float) -> tuple[Polynomials, np.ndarray] | None:
-        """Damped Newton iteration. Gives the solution and its Legendre series (cells, degrees, unknowns)."""
+    def _sizes(self, x: np.ndarray) -> np.ndarray:
+        """For each entry of `x`, the size of its unknown."""
+        count = len(self.inner)
+        sizes = floored_sizes(self.problem.system, np.abs(x[: -len(self.missing)]).reshape(count, -1).max(axis=1))
+        return np.r_[np.repeat(sizes, len(self.times)), sizes[self.missing]]
+
+    def _newton(self, x: np.ndarray) -> Correction:
+        with warnings.catch_warnings(action="ignore", category=LinAlgWarning):
+            factors = lu_factor(self._matrix(x), overwrite_a=True, check_finite=False)
+        return lambda at: -lu_solve(factors, self._defects(at), check_finite=False)
+
+    def _least_squares(self, x: np.ndarray) -> Correction:
+        """Small defects and small last Legendre coefficients, both at once.
+
+        At a fractional order any long cell damps a growing mode. An exact solve would then feed a layer at the right
+        end from a spurious hump at the left; this feeds it from defects that are far below the tolerance.
+        """
+        sizes, values = self._sizes(x), len(x) - len(self.missing)
+        matrix = self._matrix(x) * sizes
+        self.weights = np.r_[np.ones(values), np.full(len(self.missing), 1e3)] / np.abs(matrix).max(axis=1)
+        roughness = np.pad(
+            SMOOTHING * np.kron(np.eye(values // WIDTH), _TO_SERIES[-1]), [(0, 0), (0, len(self.missing))]
+        )
+        q, r = qr(np.vstack([matrix * self.weights[:, None], roughness]), mode="economic", check_finite=False)
+
+        def correction(at: np.ndarray) -> np.ndarray:
+            misfit = np.r_[self.weights * self._defects(at), roughness @ (at / sizes)]
+            return -sizes * solve_triangular(r, misfit @ q, check_finite=False)
+
+        return correction
+
+    def solve(self, guess: Polynomials, rtol: float, smoothly: bool) -> tuple[Polynomials, np.ndarray] | None:
+        """Damped Newton iteration. Gives the solution, and an estimate of its errors (cells, unknowns)."""
         x = np.r_[guess.at(self.times, len(guess.start)).T.ravel(), guess.start[self.missing]]
         for _ in range(30):
-            with warnings.catch_warnings(action="ignore", category=LinAlgWarning):
-                factors = lu_factor(self._matrix(x), overwrite_a=True, check_finite=False)
-            change = -lu_solve(factors, self._defects(x), check_finite=False)
-            larger = np.maximum(abs(x), abs(x + change))[: -len(self.missing)].reshape(len(guess.start), -1)
-            sizes = floored_sizes(self.problem.system, larger.max(axis=1))
-            sizes = np.r_[np.repeat(sizes, len(self.times)), sizes[self.missing]]
+            correction = self._least_squares(x) if smoothly else self._newton(x)
+            try:
+                change = correction(x)
+            except np.linalg.LinAlgError:
+                return None
+            sizes = self._sizes(np.maximum(abs(x), abs(x + change)))
             for damping in 0.5 ** np.arange(14):
-                rest = -lu_solve(factors, self._defects(x + damping * change), check_finite=False)
+                rest = correction(x + damping * change)
                 if np.abs(rest / sizes).max() <= rtol / 3 and damping == 1:
-                    return self._solution(x + change + rest)
+                    x += change + rest
+                    found, errors = self._solution(x)
+                    if smoothly:
+                        defects = np.abs(self.weights * self._defects(x) * sizes)[: -len(self.missing)]
+                        errors += defects.reshape(len(guess.start), -1, WIDTH).max(axis=2).T
+                    return found, errors
                 if np.linalg.norm(rest / sizes) <= (1 - damping / 4) * np.linalg.norm(change / sizes):
                     break
             else:
@@ -129,4 +168,4 @@ class Mesh:
         shapes = _TO_SHAPE @ np.concatenate([lefts[:, None], values.T.reshape(len(lefts), WIDTH, -1)], axis=1)
         at_radau = legendre.legvander(2 * NODES - 1, WIDTH) @ shapes
         at_radau[:, -1] = rights
-        return Polynomials.on(self.edges, start, at_radau), shapes
+        return Polynomials.on(self.edges, start, at_radau), np.abs(shapes[:, -1]) + np.abs(shapes[:, -2]) / 16

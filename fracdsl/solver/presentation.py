@@ -1,15 +1,27 @@
 """A solution for a person: verdicts, a short table and a figure."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fracdsl.diagnostics import counted
-from fracdsl.display.document import Block, Code, Math, Paragraph, Picture, Section, Verdict, digits, sampled_table
+from fracdsl.display.document import (
+    Block,
+    Code,
+    Math,
+    Paragraph,
+    Picture,
+    Section,
+    Verdict,
+    Words,
+    digits,
+    sampled_table,
+)
 from fracdsl.display.figures import MOST_PANELS, label, panels, shared_legend
-from fracdsl.solver.settings import METHODS, TRUSTED_DISTANCE
+from fracdsl.solver.settings import METHODS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,35 +35,8 @@ ALIKE = 10  # sizes within this factor share a panel
 
 
 def solution_sections(solution: "Solution") -> list[Section]:
-    spec, settings, (start, end) = solution.model.spec, solution.settings, solution.interval
-    how = f"{counted(solution.steps, 'step')} of {METHODS[settings.method]}"
-    if settings.method == "radau":
-        how += f", to a relative tolerance of {digits(settings.rtol)}"
-        how += f" and an absolute one of {digits(settings.atol)}" if settings.atol else ""
-    blocks: list[Block] = [Verdict("Solved", f"from {digits(start)} to {digits(end)}", "good", f"In {how}.")]
-    for unknown, given, found in zip(
-        solution.system.form.names, solution.system.start, solution.unknowns(start)[0], strict=True
-    ):
-        if given != given:
-            blocks.append(
-                Verdict(
-                    "Start value",
-                    Math(f"{unknown}({digits(start)}) = {digits(found, 9)}"),
-                    "plain",
-                    "It meets the conditions away from the start.",
-                )
-            )
-    if solution.distance:
-        name = max(solution.distance, key=solution.distance.__getitem__)
-        distance = solution.distance[name]
-        reason = ("From the adaptive solution, over the size of ", Math(name), ", which is farthest.")
-        blocks.append(
-            Verdict("Distance", digits(distance, 2), "good" if distance <= TRUSTED_DISTANCE else "bad", reason)
-        )
-    for name, error in list(solution.error.items())[:MOST_COLUMNS]:
-        reason = ("The largest distance of ", Math(name), " from the exact solution.")
-        blocks.append(Verdict("Error", digits(error, 2), "plain", reason))
-
+    spec = solution.model.spec
+    blocks: list[Block] = [*_verdicts(solution)]
     shown = list(solution.values)[:MOST_COLUMNS]
     header = [Math(name) for name in (spec.variable.name, *shown)]
     blocks.append(
@@ -61,6 +46,29 @@ def solution_sections(solution: "Solution") -> list[Section]:
         blocks.append(Paragraph((f"{counted(hidden, 'more column')}: ", Code("-o FILE.csv"), " writes all.")))
     blocks.append(Picture(partial(_figure, solution), "The solution."))
     return [Section(f"Solution of {spec.name}", blocks)]
+
+
+def _verdicts(solution: "Solution") -> Iterator[Verdict]:
+    settings, (start, end) = solution.settings, solution.interval
+    how: Words = f"In {counted(solution.steps, 'step')} of {METHODS[settings.method]}"
+    if settings.method == "radau":
+        how = (how, ", to a relative tolerance of ", settings.rtol, (" plus ", settings.atol) if settings.atol else "")
+    yield Verdict("Solved", ("from ", float(start), " to ", float(end)), "good", how)
+    for name, given, found in zip(
+        solution.system.form.names, solution.system.start, solution.unknowns(start)[0], strict=True
+    ):
+        if math.isnan(given):
+            value = Math(f"{name}({digits(start)}) = {digits(found, 9)}")
+            yield Verdict("Start value", value, "plain", "It meets the conditions away from the start")
+    if solution.distance:
+        name = max(solution.distance, key=solution.distance.__getitem__)
+        other = "a solve at a tighter tolerance" if settings.method == "radau" else "the adaptive solution"
+        size = Math(digits(solution.distance[name], 2)) if solution.distance[name] else "within rounding"
+        reason = (f"From {other}", (", over the size of ", Math(name)) if solution.distance[name] else "")
+        yield Verdict("Distance", size, "bad" if solution.comparison.warnings else "good", reason)
+    for name, error in list(solution.error.items())[:MOST_COLUMNS]:
+        reason = ("The largest distance of ", Math(name), " from the exact solution")
+        yield Verdict("Error", Math(digits(error, 2)) if math.isfinite(error) else "not finite", "plain", reason)
 
 
 def _figure(solution: "Solution") -> "Figure":

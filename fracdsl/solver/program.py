@@ -186,4 +186,5 @@ def plan(form: Form, schedules: tuple[tuple[str, int], ...] = ()) -> Plan:
 
 def _under_roots(form: Form) -> set[str]:
     """The names in the base of a power that may not be whole."""
-    return names_in(node.base for node in nodes(form.rhs) if node.is_Pow and not node.exp.is_Integer)
+    exprs = [*form.named, *(definition.expr for definition in form.spec.definitions.values())]
+    return names_in(node.base for node in nodes(exprs) if node.is_Pow and not node.exp.is_Integer)

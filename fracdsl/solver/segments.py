@@ -19,7 +19,7 @@ Schedule = Mapping[str, "PPoly"]
 # A segment's row: its end; the longest first step, or 0 if steps go on as they were; then the plan's own numbers,
 # which are its origin and, for each schedule, the time since its piece began and that piece's coefficients.
 END, OPENING, ORIGIN = range(3)
-NARROWEST = 1e-12  # of the interval: where f is steep, steps grow from here, so as to pass through every scale
+NARROWEST = 1e-30  # of the interval: where f is steep, steps grow from here, so as to pass through every scale
 
 
 class Problem(NamedTuple):
@@ -35,17 +35,16 @@ def pose(system: System, interval: tuple[float, float], schedule: Schedule) -> P
         if name not in system.form.spec.controls:
             raise bad_input("unknown-name", f"'{name}' is no control", did_you_mean(name, system.form.spec.controls))
     jumps, landmarks, steep = timeline(system, tuple(schedule))
-    opening = NARROWEST * (end - start) if steep else math.inf
     found = system.form.derive(plan, tuple((name, len(pieces.c)) for name, pieces in schedule.items()))
     if not (schedule or len(jumps) or len(landmarks)):
-        return Problem(system, found, np.array([[end, opening, start]]), schedule)
+        return Problem(system, found, np.array([[end, _opening(start, end - start, steep), start]]), schedule)
 
     ends = np.array(interval)
     hard = merged(ends, jumps)
     bends = merged(ends, hard, *(pieces.x for pieces in schedule.values()))
     cuts = merged(ends, bends, landmarks)
     openings = np.zeros(len(cuts))
-    for times, longest in (bends, math.inf), (hard, opening):
+    for times, longest in (bends, math.inf), (hard, [_opening(time, end - start, steep) for time in hard.tolist()]):
         nearest = np.searchsorted(cuts, times, side="right") - 1
         openings[nearest] = longest
         cuts[nearest[1:-1]] = times[1:-1]  # of times that merged, the jump's own is the exact one
@@ -54,6 +53,10 @@ def pose(system: System, interval: tuple[float, float], schedule: Schedule) -> P
         piece = np.clip(np.searchsorted(pieces.x, (cuts[:-1] + cuts[1:]) / 2) - 1, 0, len(pieces.x) - 2)
         columns += [cuts[:-1] - pieces.x[piece], *pieces.c[:, piece]]
     return Problem(system, found, np.column_stack(columns), schedule)
+
+
+def _opening(time: float, span: float, steep: bool) -> float:
+    return max(NARROWEST * span, math.ulp(time)) if steep else math.inf
 
 
 def controls_at(problem: Problem, times: np.ndarray) -> np.ndarray:

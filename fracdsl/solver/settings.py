@@ -12,7 +12,7 @@ METHODS = {
     "pece": "the predictor–corrector of Diethelm, Ford and Freed",
 }
 DEFAULT_STEPS = 1000
-TRUSTED_DISTANCE = 0.01  # of a fixed-step solution from the adaptive one
+TIGHTEST = 1e-14
 MOST_FIXED_STEPS = 200_000  # their work grows with the square
 
 
@@ -31,7 +31,7 @@ def solver_settings(
         hint = "use --rtol, or choose --method gl, nsfd or pece"
         raise bad_input("bad-option", "steps is for the fixed-step methods; the default one chooses its own", hint)
     return Settings(
-        options.number("rtol", rtol, 1e-14, 0.1),
+        options.number("rtol", rtol, TIGHTEST, 0.1),
         0.0 if atol is None else options.number("atol", atol, 0),
         method,
         DEFAULT_STEPS if steps is None else options.whole("steps", steps, 1, MOST_FIXED_STEPS),

@@ -1,6 +1,5 @@
 """What `solve` returns. Values are computed when they are asked for."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,12 +11,14 @@ from sympy import Symbol
 from fracdsl.codegen.evaluator import Vectorized, vectorize
 from fracdsl.diagnostics import Diagnostic
 from fracdsl.display.document import Section
+from fracdsl.files import Columns
 from fracdsl.model import Model, Spec
 from fracdsl.options import report_points
 from fracdsl.result import Result
 from fracdsl.solver.segments import Problem, controls_at
 from fracdsl.solver.settings import Settings
-from fracdsl.solver.trajectory import Trajectory
+from fracdsl.solver.trajectory import Polynomials, Trajectory
+from fracdsl.solver.verification import Comparison, against_tighter
 from fracdsl.system import System
 
 
@@ -31,7 +32,7 @@ class Solution(Result):
     trajectory: Trajectory
     settings: Settings
     chosen_points: np.ndarray | None = None
-    distance: Mapping[str, float] | None = None  # of a fixed-step method from the adaptive one, over each state's size
+    against_adaptive: Comparison | None = None  # for a fixed-step method
     diagnostics: tuple[Diagnostic, ...] = ()
 
     @property
@@ -70,6 +71,21 @@ class Solution(Result):
         """The largest distance from each `exact` solution, at `points`."""
         return {name: float(np.abs(self.values[name] - column).max()) for name, column in self.exact.items()}
 
+    @cached_property
+    def comparison(self) -> Comparison:
+        """With a better solution. For the adaptive method that is a second solve, so it waits until it is asked for."""
+        if isinstance(self.trajectory, Polynomials) and not self.system.boundary:  # those were checked on the way
+            return against_tighter(self.problem, self.trajectory, self.settings, self.points)
+        return self.against_adaptive or Comparison({})
+
+    @property
+    def distance(self) -> dict[str, float]:
+        """Of each state from that better solution, over its largest size."""
+        return self.comparison.distance
+
+    def all_diagnostics(self) -> tuple[Diagnostic, ...]:
+        return tuple(dict.fromkeys((*super().all_diagnostics(), *self.comparison.warnings)))
+
     def __call__(self, points: ArrayLike) -> np.ndarray:
         return self.trajectory.at(self._checked(points), len(self.model.states))
 
@@ -99,9 +115,8 @@ class Solution(Result):
         found = {"points": self.points, "values": self.values, "steps": self.steps, "error": self.error}
         return found | {"method": self.settings.method, "distance": self.distance}
 
-    def columns(self) -> Mapping[str, Sequence[Any]]:
-        table = {self.model.spec.variable.name: self.points} | self.values
-        return {name: column.tolist() for name, column in table.items()}
+    def columns(self) -> Columns:
+        return {self.model.spec.variable.name: self.points} | self.values
 
     def sections(self) -> list[Section]:
         from fracdsl.solver.presentation import solution_sections

@@ -23,6 +23,7 @@ class Outcome(IntEnum):
     NOT_REAL = 3
     POLE = 4
     PAUSED = 5
+    CHATTER = 6
 
 
 def _record(numbers: str, counts: str = "", **arrays: tuple[int, ...]) -> np.dtype:
@@ -52,7 +53,7 @@ GROUP = _record("order scale", integral=(WIDTH, WIDTH))  # links of one order; t
 CLOCK = _record(
     "rtol atol span steepest"  # given; f has no singularity worse than t^-steepest at the start
     " typical_order"
-    " longest_opening origin length since"  # the segment's start and length, and the time from its start to the step's
+    " longest_opening origin length since carry"  # the segment's start and length, and the time from its start to the step's
     " step last_step last_error"
     " age"  # the time since the last start, jump or switch
     " early"  # how much longer glimpses count

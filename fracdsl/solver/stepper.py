@@ -31,14 +31,14 @@ def _enter(program: Program, work: Work, segments: np.ndarray) -> None:
     run(program.instructions, program.bounds[0], program.bounds[Stage.TIME.value], work.numbers, work.registers)
     clock.origin = segments[clock.segment, ORIGIN]
     clock.length, clock.since, clock.mark = segments[clock.segment, END] - clock.origin, 0.0, 0.0
-    clock.entered = True
+    clock.entered, clock.carry = True, 0.0
 
 
 @kernel
 def _set_times(program: Program, work: Work) -> None:
     """Evaluate what holds only the time. Switches see it well inside the segment, whose ends are rounded."""
     clock = work.clock[0]
-    since, last = clock.since + clock.step * load(NODES, 0), clock.length * (1 - 2.0**-52)
+    since, last = clock.since + (clock.carry + clock.step * load(NODES, 0)), clock.length * (1 - 2.0**-52)
     since = if_less(last, since, last, since)
     low = min(1e-4 * clock.length + 8 * ROUNDOFF * abs(clock.origin), clock.length / 2)
     high = clock.length - low
@@ -94,7 +94,9 @@ def _take(program: Program, work: Work, segments: np.ndarray, record: np.ndarray
     for index in range(len(program.switches)):
         work.truths[index] = work.registers[program.switches[index].truth, 7]
     record[count, STEP_ORIGIN], record[count, SINCE], record[count, LENGTH] = clock.origin, clock.since, clock.step
-    clock.since += clock.step
+    # Kahan's sum: equal steps would round alike, and the clock would drift.
+    since = clock.since + (clock.step + clock.carry)
+    clock.since, clock.carry = since, clock.step + clock.carry - (since - clock.since)
     end = segments[clock.segment, END]
     record[count, STEP_END] = end if clock.closing else min(clock.origin + clock.since, end)
     clock.last_step = clock.step
@@ -131,7 +133,7 @@ def march(program: Program, work: Work, memory: Memory, segments: np.ndarray, tr
             if clock.longest_opening:
                 clock.opening, clock.glimpsed, clock.rung, clock.stiffness = True, False, FIRST_RUNG, math.inf
                 clock.age = clock.early = clock.locating = clock.resolution = 0.0
-        clock.step, left = clock.span * math.exp(-clock.rung * SPACING), clock.length - clock.since
+        clock.step, left = clock.span * math.exp(-clock.rung * SPACING), clock.length - clock.since - clock.carry
         clock.closing, natural = left < 1.1 * clock.step, clock.rung
         if clock.closing:
             clock.step, clock.rung = left, min(max(int(math.log(clock.span / left) / SPACING + 0.5), 0), clock.deepest)

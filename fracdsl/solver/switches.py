@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fracdsl.codegen.jit import kernel
-from fracdsl.codegen.lanes import WIDTH, floor, highest, if_less, load, spread, total
+from fracdsl.codegen.lanes import WIDTH, floor, highest, if_less, load, total
 from fracdsl.solver.newton import ROUNDOFF
 from fracdsl.solver.program import Watched
 from fracdsl.solver.radau import NODES, TO_SERIES, TO_SLOPES, times
@@ -42,10 +42,8 @@ def may_hide(clock: Record, switches: np.ndarray, registers: np.ndarray) -> bool
         if not (math.isfinite(total(slopes)) and highest(slopes) > 0 and highest(0 - slopes) > 0):
             continue
         bulge = total(abs(times(TO_SERIES, 0, argument - argument[0])) * load(_BULGES, 0))
-        if switch.kind == Watched.PEAK:
-            room = spread(2.0)
-        else:
-            room = abs(argument - floor(argument + 0.5) if switch.kind == Watched.WHOLE else argument)
-        if bulge > max(-highest(0 - room), max(clock.rtol, 16 * ROUNDOFF) * total(load(registers, switch.magnitude))):
+        room = abs(argument - floor(argument + 0.5) if switch.kind == Watched.WHOLE else argument)
+        doubt = max(clock.rtol, ROUNDOFF) * total(load(registers, switch.magnitude)) / WIDTH
+        if bulge > (2.0 if switch.kind == Watched.PEAK else max(-highest(0 - room), doubt)):
             return True
     return False

@@ -19,6 +19,7 @@ class Polynomials(NamedTuple):
     origin: float
     start: np.ndarray
     trail: np.ndarray  # (steps, unknowns + 1, nodes)
+    rounding: np.ndarray  # the size of the terms that each unknown's last step was made of
 
     @staticmethod
     def on(edges: np.ndarray, start: np.ndarray, values: np.ndarray) -> "Polynomials":
@@ -26,11 +27,16 @@ class Polynomials(NamedTuple):
         trail = np.zeros((len(values), len(start) + 1, WIDTH))
         trail[:, :-1] = values.transpose(0, 2, 1)
         trail[:, -1, STEP_ORIGIN], trail[:, -1, LENGTH], trail[:, -1, STEP_END] = edges[:-1], np.diff(edges), edges[1:]
-        return Polynomials(edges[0], start, trail)
+        return Polynomials(edges[0], start, trail, np.zeros(len(start)))
 
     @property
     def steps(self) -> int:
         return len(self.trail)
+
+    @property
+    def noise(self) -> np.ndarray:
+        """How far rounding alone may have moved each unknown, at worst."""
+        return 2.0**-48 * self.steps * self.rounding[: len(self.start)]
 
     @property
     def sizes(self) -> np.ndarray:

@@ -57,6 +57,7 @@ def _survey(program: Program, work: Work) -> int:
     if clock.outcome == Outcome.GOOD.value:
         clock.glimpsed = True
         clock.resolution = max(RESOLUTION * clock.span, 1e-17 * abs(clock.origin))
+        clock.resolution = min(clock.resolution, clock.longest_opening)
         if clock.stiffness <= 1:
             clock.resolution = min(clock.resolution, 1e-3 * clock.step)
     return 0

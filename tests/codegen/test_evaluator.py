@@ -1,0 +1,68 @@
+"""What the comparison of random formulas does not reach: the edges of domains, and the special functions' range."""
+
+import math
+import subprocess
+import sys
+
+import mpmath
+import numpy as np
+import pytest
+import sympy
+
+from fracdsl.codegen.derivatives import sparse_jacobian
+from fracdsl.codegen.evaluator import vectorize
+from fracdsl.functions import Cases, Digamma, Gamma, Less, Max, MittagLeffler, Sign
+
+x, y, z = sympy.symbols("x y z")
+
+
+def test_nan_outside_the_reals_but_not_from_a_branch_that_is_not_taken():
+    root = sympy.sqrt(x)
+    guarded = Cases(Less(0, x), root, 7)
+    exprs = [root, sympy.log(x), x**y, Gamma(x), Sign(root), Max(root, 1), Cases(Less(root, 1), 2, 3), guarded]
+    *faulty, value, slope = vectorize([*exprs, sparse_jacobian([guarded], [x])[0, 0]], [x], [y])([[-2]], [0.3])[0]
+    assert np.isnan(faulty).all()
+    assert (value, slope) == (7, 0)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 8, 9])
+def test_any_number_of_rows(rows):
+    points = np.arange(2.0 * rows).reshape(2, rows).T
+    assert vectorize([x * y, x, sympy.S(3)], [x, y])(points).tolist() == [[a * b, a, 3] for a, b in points]
+
+
+@pytest.mark.parametrize("a", [0.3, 0.9, 1, 1.001, 1.5, 2, 3, 4.2])
+@pytest.mark.parametrize("b", [-0.5, 0.2, 1, 3.5])
+def test_mittag_leffler_against_its_series(a, b):
+    arguments = [sign * size**a for sign in (-1, 1) for size in (0.1, 1.2, 2.0, 7, 25)]
+    with mpmath.workdps(40):
+        terms = [mpmath.rgamma(mpmath.mpf(a) * k + b) for k in range(int(110 / a))]
+        exact = [float(mpmath.polyval(terms[::-1], argument)) for argument in arguments]
+    found = vectorize([MittagLeffler(x, y, z)], [z], [x, y])(np.c_[arguments], [a, b])[:, 0]
+    assert found == pytest.approx(exact, rel=2e-13, abs=2e-13)
+
+
+def test_digamma():
+    points = [-3.3, 1e-3, 1.0, 19.5, 1e6]
+    assert vectorize([Digamma(x)], [x])(np.c_[points])[:, 0] == pytest.approx(
+        [mpmath.digamma(p) for p in points], rel=1e-14
+    )
+
+
+def test_a_jacobian_holds_only_what_is_not_zero():
+    assert sparse_jacobian([x * y, Sign(x), z**y], [x, z]) == {(0, 0): y, (2, 1): y * z ** (y - 1)}
+
+
+def test_machine_code_is_kept_until_a_callee_changes(tmp_path):
+    def run(factor):
+        (tmp_path / "inner.py").write_text(
+            f"from fracdsl.codegen.jit import kernel\n@kernel\ndef f(x): return {factor}*x"
+        )
+        command = [sys.executable, "-B", "-c", "import outer; print(outer.g(1.0))"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+        return float(done.stdout), "compiling" in done.stderr
+
+    (tmp_path / "outer.py").write_text(
+        "from fracdsl.codegen.jit import entry\nfrom inner import f\n@entry\ndef g(x): return f(x)"
+    )
+    assert [run(2), run(2), run(math.pi)] == [(2, True), (2, False), (math.pi, True)]

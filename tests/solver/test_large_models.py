@@ -1,0 +1,76 @@
+"""Each way of solving Newton's systems, against the matrix's own eigenvectors or a model that it must equal."""
+
+import numpy as np
+import pytest
+from scipy.linalg import circulant
+from scipy.special import erfcx
+
+import fracdsl
+from fracdsl.solver import pattern
+
+
+def linear(matrix, start, order=lambda i: 0.5):
+    def side(row):
+        return " + ".join(f"({entry})*u{j}" for j, entry in enumerate(row) if entry)
+
+    return fracdsl.parse(
+        "\n".join(f"D^{order(i)} u{i} = {side(row)}; u{i}(0) = {start[i]}" for i, row in enumerate(matrix))
+    )
+
+
+def relaxed(matrix, start):
+    rates, modes = np.linalg.eigh(matrix)
+    return modes @ (erfcx(-rates) * (modes.T @ start))
+
+
+def line(size):
+    return (np.eye(size, k=1, dtype=int) + np.eye(size, k=-1, dtype=int) - 2 * np.eye(size, dtype=int)) * (
+        size + 1
+    ) ** 2
+
+
+def plate(side):
+    return np.kron(line(side), np.eye(side, dtype=int)) + np.kron(np.eye(side, dtype=int), line(side))
+
+
+def all_coupled(size):
+    root = np.random.default_rng(0).integers(-9, 10, (size, size))
+    return -root @ root.T
+
+
+@pytest.mark.parametrize(("matrix", "is_split"), [(line(200), False), (plate(12), True), (all_coupled(24), True)])
+def test_linear_model(matrix, is_split):
+    start = np.arange(len(matrix)) % 3  # with zeros among them
+    solution, exact = fracdsl.solve(linear(matrix, start), until=1), relaxed(matrix, start)
+    assert bool(solution.problem.plan.program.renewal) == is_split
+    assert np.abs(solution(1)[0] - exact).max() < 1e-8 * np.abs(exact).max()
+    assert solution.steps < 200
+
+
+def test_incomplete_factors_from_a_single_source(monkeypatch):
+    monkeypatch.setattr(pattern, "MOST_PRODUCTS", 10)
+    matrix, start = plate(10), np.eye(100, dtype=int)[55]
+    solution = fracdsl.solve(linear(matrix, start), until=1)
+    assert len(solution.problem.plan.program.columns) == np.count_nonzero(matrix)
+    assert solution(1)[0] == pytest.approx(relaxed(matrix, start), rel=1e-7)
+
+
+def test_mixed_orders_in_a_dense_model():
+    """Twelve coupled copies of a pair stay equal to the pair."""
+    pair, orders = np.array([[-1200, 240], [120, -36]]), (0.3, 0.9)
+    mixing = circulant([2, 2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1]) / 16
+    copies = linear(np.kron(mixing, pair), [1, 2] * 12, lambda i: orders[i % 2])
+    large, small = (fracdsl.solve(model, until=5) for model in (copies, linear(pair, [1, 2], orders.__getitem__)))
+    assert large.problem.plan.program.renewal
+    assert large(large.points) == pytest.approx(np.tile(small(large.points), 12), rel=1e-7)
+
+
+@pytest.mark.parametrize("method", ["radau", "gl"])
+def test_a_mean_field_stays_sparse(method):
+    size = 120
+    rows = [f"D^0.5 u{i} = 1e4*(mean - u{i}) - mean; u{i}(0) = {i}" for i in range(size)]
+    model = fracdsl.parse("\n".join([f"mean = ({' + '.join(f'u{i}' for i in range(size))})/{size}", *rows]))
+    solution = fracdsl.solve(model, until=1, method=method, steps=None if method == "radau" else 100)
+    assert len(solution.problem.plan.program.columns) <= 3 * size + 1
+    exact = 59.5 * erfcx(1) + (np.arange(size) - 59.5) * erfcx(1e4)
+    assert solution(1)[0] == pytest.approx(exact, rel=1e-7 if method == "radau" else 3e-3)
