@@ -68,7 +68,7 @@ def control(
         found = directly(direct.explore(constant, knots, accuracy, count, random), steady, accuracy, tolerance)
     else:
         found = by_networks(constant, steady, knots, accuracy, seed)
-    notes += [*found.faults, *found.run.solution.diagnostics]
+    notes += [*found.diagnostics, *found.run.solution.diagnostics]
 
     replayed = None
     if replay:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import groupby, pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ SHORTEST_ARC = 1e-3  # that is listed; a tenth of it for a control that enters l
 class Arc(NamedTuple):
     start: float
     end: float
-    at: Literal["lower", "upper", "between"]
+    at: str  # lower, upper or between
 
 
 Ramps = Callable[[np.ndarray, np.ndarray, np.ndarray], Iterator[tuple[int, int]]]
@@ -59,18 +59,18 @@ def with_jumps(plan: Plan, problem: Problem, ramps: Ramps) -> Plan | None:
 
 
 def arcs(plan: Plan, problem: Problem, slack: float) -> list[list[Arc]]:
-    """For each control, its stretches. It counts as on a bound within `slack` of its own range of values."""
+    """For each control, its stretches. It counts as on a bound within `slack` of its own size."""
     found, names = [], problem.system.form.spec.controls
     for (knots, values), name, affine in zip(plan.lines, names, problem.formulas.affine, strict=True):
+        low, high = problem.system.model.bounds(name) or (np.nan, np.nan)
         if len(knots) == 1:
             knots, values = np.array([0, problem.length]), values.repeat(2)
-        on_low, on_high = (
-            np.abs(values - bound) <= slack * np.ptp(values) for bound in problem.system.model.bounds(name) or ()
-        )
+        size = max(np.ptp(values), min(np.abs(values).max(), high - low))
+        on_low, on_high = (np.abs(values - bound) <= slack * size for bound in (low, high))
         places = np.where(on_low[:-1] & on_low[1:], "lower", np.where(on_high[:-1] & on_high[1:], "upper", "between"))
-        stretches = _joined([Arc(*ends, str(at)) for ends, at in zip(pairwise(knots), places, strict=True)])  # type: ignore[arg-type]
+        stretches = _joined([Arc(*ends, str(at)) for ends, at in zip(pairwise(knots), places, strict=True)])
         shortest = SHORTEST_ARC * problem.length / (10 if affine else 1)
-        kept = _joined([arc for arc in stretches if arc.end - arc.start > shortest])
+        kept = _joined([arc for arc in stretches if arc.end - arc.start > shortest]) or stretches
         times = [problem.start, *(problem.start + float(arc.start) for arc in kept[1:]), problem.end]
         found.append([Arc(*ends, arc.at) for ends, arc in zip(pairwise(times), kept, strict=True)])
     return found

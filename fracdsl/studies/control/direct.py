@@ -20,18 +20,11 @@ SOFTEST, SHARPEST_JUMP = 0.03, 1e-3  # corners' widths, beside the size of what 
 
 
 @dataclass(frozen=True)
-class Level:
-    knots: int
-    cost: float
-    gain: float  # from halving the pieces of the level before
-
-
-@dataclass(frozen=True)
 class Search:
     """Where the refinement ended."""
 
     trajectory: Trajectory
-    levels: tuple[Level, ...]
+    gains: tuple[float, ...]  # from each halving of the pieces
     remaining: float  # what a further step of Newton's promises
     goal: float
     broke_down: bool = False
@@ -71,10 +64,10 @@ def begin(problem: Problem, edges: np.ndarray, plan: Plan, starts: np.ndarray) -
 
 def polish_constant(first: Trajectory, accuracy: Accuracy) -> Trajectory:
     """The best constant controls near those of `first`."""
-    here, widths = first, _softnesses(first.grid.problem, accuracy)
+    here, softnesses = first, _softnesses(first.grid.problem, accuracy)
     with suppress(Breakdown):
         here = following(here, _inside(here, here.plan))
-        for softness in (*widths, widths[-1]):
+        for softness in (*softnesses, softnesses[-1]):
             here = _settle(_softened(here, softness), accuracy).trajectory
     return here
 
@@ -102,7 +95,7 @@ def explore(
 
 def refine(here: Trajectory, accuracy: Accuracy) -> Search:
     """Halve all pieces and optimise, then keep the new knots that earned their place, until halving gains nothing."""
-    softnesses, levels, plan = _softnesses(here.grid.problem, accuracy), list[Level](), here.plan
+    softnesses, gains, plan = _softnesses(here.grid.problem, accuracy), list[float](), here.plan
     search, allowance = Search(here, (), np.inf, accuracy.goal(here)), 0.25
     with progress("Refining") as advance:
         for level in range(MOST_LEVELS):
@@ -114,14 +107,14 @@ def refine(here: Trajectory, accuracy: Accuracy) -> Search:
             except Breakdown:
                 return replace(search, broke_down=True)
             here, goal = found.trajectory, accuracy.goal(found.trajectory)
-            levels.append(Level(len(plan.values), here.cost, abs(coarse.cost - here.cost)))
-            search = Search(here, tuple(levels), found.remaining, goal)
+            gains.append(abs(coarse.cost - here.cost))
+            search = Search(here, tuple(gains), found.remaining, goal)
             # Halving can gain nothing by chance, as when a switch lies in the very middle of a piece.
-            if level >= len(softnesses) and levels[-1].gain <= goal and levels[-2].gain <= 30 * goal:
+            if level >= len(softnesses) and gains[-1] <= goal and gains[-2] <= 30 * goal:
                 break
-            if level > len(softnesses) and levels[-1].gain <= goal < found.remaining:
+            if level > len(softnesses) and gains[-1] <= goal < found.remaining:
                 break  # Newton's method is stuck, and finer pieces will not free it
-            if level and levels[-1].gain > 0.7 * levels[-2].gain:
+            if level and gains[-1] > 0.7 * gains[-2]:
                 allowance /= 4  # knots that are dropped together can be worth more than the sum of each alone
             plan = here.plan.keeping(~added | _earned(found, added, allowance * goal))
             if is_full(here.grid):
@@ -136,10 +129,7 @@ def sharpened(search: Search) -> Search:
         here = search.trajectory
         with suppress(Breakdown):
             plan = with_jumps(here.plan, here.grid.problem, ramps)
-            if (
-                plan is not None
-                and (sharp := resolved(following(here, plan), search.goal)).cost < here.cost + search.goal
-            ):
+            if plan and (sharp := resolved(following(here, plan), search.goal)).cost < here.cost + search.goal:
                 search = replace(search, trajectory=sharp)
     return search
 
@@ -198,7 +188,7 @@ def _softened(here: Trajectory, softness: float) -> Trajectory:
         distances = here.grid.weights @ np.abs(np.nan_to_num(problem.formulas.sizes(table))) / problem.length
         sizes = np.where(sizes > 1e-12 * distances, sizes, distances)
     widths = np.where(sizes > 0, sizes, 1) * np.maximum(softness, SHARPEST_JUMP * problem.formulas.jumping)
-    for shrink in (1, 1e-3):  # rounding can take a root's argument below zero
+    for shrink in (1, 1e-3):  # a rounded corner can take a root's argument below zero
         with suppress(Breakdown):
             return solved(problem, here.grid.base, here.plan, shrink * widths, here.starts)
     return here

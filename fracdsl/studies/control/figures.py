@@ -33,7 +33,7 @@ def side_by_side(problem: Problem, runs: Mapping[str, Run | None]) -> "Figure":
     for panel, name in zip(axes, names, strict=True):
         # A state that explodes without control would flatten the curves that matter.
         spans = [np.asarray(line.get_ydata()) for line in panel.lines]
-        if len(spans) == len(runs) and np.ptp(spans[0]) > 200 * (span := np.ptp(np.concatenate(spans[1:]))) > 0:
+        if len(spans) == len(runs) and np.ptp(spans[0]) > 1e4 * (span := np.ptp(np.concatenate(spans[1:]))) > 0:
             panel.set_ylim(min(map(min, spans[1:])) - span / 2, max(map(max, spans[1:])) + span / 2)
         panel.set(xlabel=label(spec.variable.name), ylabel=("control " if name in spec.controls else "") + label(name))
     shared_legend(figure, axes)
@@ -47,9 +47,9 @@ def nearness(problem: Problem, found: Optimality, tolerance: float) -> "Figure":
     for name, column in zip(spec.controls, found.projected.T, strict=True):
         in_time.plot(found.times, column, linewidth=0.9, label=label(name))
     in_time.set(xlabel=label(spec.variable.name), ylabel="projected gradient")
-    gains = [max(level.gain / found.size, 1e-16) for level in found.levels]
+    gains = found.gains.clip(1e-16)
     by_level.semilogy(range(1, len(gains) + 1), gains, "o-", color=COLOURS[6], markersize=4, linewidth=1)
     by_level.axhline(tolerance, color=COLOURS[7], linestyle="--", label="tolerance")
-    by_level.set(xlabel="refinement", ylabel="relative change of the objective", xticks=range(1, len(gains) + 1))
+    by_level.set(xlabel="refinement", ylabel="relative gain", xticks=range(1, len(gains) + 1))
     shared_legend(figure, (in_time, by_level))
     return figure

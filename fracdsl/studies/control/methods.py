@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fracdsl.diagnostics import ComputationError, Diagnostic, error
+from fracdsl.diagnostics import ComputationError, Diagnostic, error, warning
 from fracdsl.display.document import digits
 from fracdsl.studies.control import direct
 from fracdsl.studies.control.mesh import resolved
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     import torch
 
 NETWORK_TOLERANCE = 0.01
-ROUNDED_SWITCH = 1e-3  # how far the mesh may be from the solver where a state trips a switch
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +26,7 @@ class Found:
     run: Run
     optimality: Optimality
     tolerance: float
-    faults: tuple[Diagnostic, ...]
+    diagnostics: tuple[Diagnostic, ...]
     rough_optima: tuple[float, ...] = ()  # the cost at which each start of the direct method ended
     network: "torch.nn.Module | None" = None
 
@@ -41,7 +40,8 @@ def directly(rough: list[Trajectory], steady: Run, accuracy: direct.Accuracy, to
     except ComputationError as stop:
         run, reason = steady, f"a better one could not be simulated: {stop.diagnostics[0].message}"
     found = Optimality.of(here, search, accuracy, run.cost - here.cost)
-    agreement = max(100 * tolerance, 1e-5, ROUNDED_SWITCH * here.grid.problem.formulas.jumping.any())
+    rounded = direct.SHARPEST_JUMP * here.grid.problem.formulas.jumping.any()
+    agreement = max(100 * tolerance, 1e-5, rounded)
 
     hint = "a larger --tolerance asks for less; a small cost on the control's square makes the problem easier"
     unstable = "check that the objective is bounded; if the model is unstable, shorten the interval"
@@ -56,8 +56,11 @@ def directly(rough: list[Trajectory], steady: Run, accuracy: direct.Accuracy, to
         reason = f"another step still promises {digits(found.remaining, 2)} of the objective"
     elif not found.refinement <= tolerance:
         reason = f"the last refinement still changed the objective by {digits(found.refinement, 2)} of its size"
-    best = min(steady, run, key=lambda each: each.cost)
-    return Found("direct", best, found, tolerance, _faults(reason, hint), tuple(each.cost for each in rough))
+    notes, best = _faults(reason, hint), min(steady, run, key=lambda each: each.cost)
+    if rounded > tolerance:
+        message = "a switch on a state or a control was rounded for the search, so the optimum may be a little better"
+        notes += (warning("rounded-switch", message, "the objective shown is that of the true, sharp switch"),)
+    return Found("direct", best, found, tolerance, notes, tuple(each.cost for each in rough))
 
 
 def by_networks(constant: Trajectory, steady: Run, knots: np.ndarray, accuracy: direct.Accuracy, seed: int) -> Found:
@@ -71,7 +74,7 @@ def by_networks(constant: Trajectory, steady: Run, knots: np.ndarray, accuracy: 
     coarse = Plan.of((knots, values) for values in plan(knots).T)
     search = direct.refine(direct.following(here, coarse), accuracy)
     found, reason = Optimality.of(here, search, accuracy, run.cost - cost), None
-    if not search.levels:
+    if not search.gains:
         reason = "its distance from an optimum is unknown, since the direct method cannot follow it"
     elif found.refinement > NETWORK_TOLERANCE:
         reason = f"the direct method improves on it by {digits(100 * found.refinement, 2)}% of the objective"

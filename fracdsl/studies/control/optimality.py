@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fracdsl.studies.control.direct import Accuracy, Level, Search
+from fracdsl.studies.control.direct import Accuracy, Search
 from fracdsl.studies.control.transcription import Trajectory
 
 
@@ -18,7 +18,7 @@ class Optimality:
     discrepancy: float  # between the cost that was optimised and the simulated one
     times: np.ndarray
     projected: np.ndarray  # (times, controls): the projected gradient, whose root mean square is the first figure
-    levels: tuple[Level, ...]
+    gains: np.ndarray  # from each refinement
     size: float
 
     @staticmethod
@@ -31,7 +31,7 @@ class Optimality:
         reach = np.where(reach > 1e-12 * (high - low), reach, np.where(high > low, high - low, 1))
         step = -here.sensitivity.pointwise[:, problem.controls] * reach * problem.length / size
         projected = step.clip((low - controls) / reach, (high - controls) / reach)
-        gain = search.levels[-1].gain if search.levels else np.nan
+        gain = search.gains[-1] if search.gains else np.nan
         return Optimality(
             float(np.sqrt(shares @ (projected**2).sum(axis=1))),
             max(gain, here.cost - search.trajectory.cost) / size,
@@ -39,7 +39,7 @@ class Optimality:
             abs(discrepancy) / size,
             problem.start + here.grid.times,
             projected,
-            search.levels,
+            np.array(search.gains) / size,
             size,
         )
 

@@ -32,7 +32,11 @@ def train_networks(problem: Problem, constant: Plan, knots: np.ndarray, seed: in
     trained = train_controls(residual, constant.values.tolist(), seed)
 
     def sampled(control: int, knots: np.ndarray) -> np.ndarray:
-        return trained.controls(torch.tensor(problem.start + knots)[:, None])[:, control].numpy()
+        return (
+            trained.controls(torch.tensor(problem.start + knots)[:, None])[:, control]
+            .numpy()
+            .clip(*problem.bounds[:, control])
+        )
 
     plan = Plan.of((knots, sampled(control, knots)) for control in range(len(constant.values)))
     for _ in range(12):

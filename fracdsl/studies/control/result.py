@@ -88,7 +88,7 @@ class OptimalControl(Result):
 
     @property
     def converged(self) -> bool:
-        return not self.found.faults
+        return all(note.severity != "error" for note in self.found.diagnostics)
 
     def _by_control(self, items: Any) -> dict[str, Any]:
         return dict(zip(self.model.spec.controls, items, strict=True))

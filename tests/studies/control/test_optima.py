@@ -130,7 +130,9 @@ def test_the_time_of_a_switch_on_a_state_is_optimised():
     text = (
         "t in [0, 2]; control u in [0, 3]; x' = u + (1 if x > 1 else 0); x(0) = 0; maximize final(x) - integral(u^2)/2"
     )
-    assert optimum(text).objective == pytest.approx(4 - math.sqrt(3), rel=1e-4)
+    found = optimum(text)
+    assert found.objective == pytest.approx(4 - math.sqrt(3), rel=1e-4)
+    assert [note.code for note in found.diagnostics] == ["rounded-switch"]
 
 
 def test_a_concave_cost_gives_a_switch():
