@@ -9,8 +9,6 @@ from fracdsl.studies.data.numbers import Column, is_missing, is_number
 from fracdsl.studies.data.sheets import Cell, Row
 from fracdsl.studies.data.times import resembles_time
 
-MOST_ROWS = 1_000_000
-
 
 @dataclass(frozen=True)
 class Body:
@@ -37,8 +35,6 @@ def read_body(header: Header) -> Body:
             continue
         if sheet.separator and not empty:
             _check_width(header, row)
-        if len(numbers) == MOST_ROWS:
-            raise bad_input("limit", f"{sheet.file} has more than the limit of {MOST_ROWS:,} rows")
         numbers.append(row.number)
         for column, cell in zip(columns, cells, strict=True):
             column.cells.append(cell)

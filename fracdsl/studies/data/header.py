@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
 from fracdsl.diagnostics import ModelError, Place, bad_input, did_you_mean, listing
@@ -15,6 +14,7 @@ from fracdsl.studies.data.numbers import is_number, quoted
 from fracdsl.studies.data.sheets import Cell, Row, Sheet
 
 HEADER_WITHIN = 200  # rows that are not empty
+HEADER_CELLS = 20_000  # so that a very wide table is not searched far down
 TIME_WORDS = re.compile(r"t|(time|date|datetime|timestamp|day|week|month|year|hour|minute|second)s?")
 
 
@@ -76,7 +76,10 @@ def find_header(sheets: Sequence[Sheet], request: Request) -> Header:
     for sheet in sheets:
         rows: list[Row] = []
         try:
-            rows.extend(islice((row for row in sheet.rows() if any(c != "" for c in row.cells)), HEADER_WITHIN))
+            for row in filter(_width, sheet.rows()):
+                rows.append(row)
+                if len(rows) == HEADER_WITHIN or (len(rows) > 5 and len(rows) * len(row.cells) > HEADER_CELLS):
+                    break
         except ModelError as fault:  # it counts only if this sheet is the one, or if none is
             faults.append(fault)
         heads.append((sheet, rows))
@@ -158,7 +161,7 @@ def _names_time(name: str, request: Request) -> bool:
 
 
 def _width(row: Row) -> int:
-    return sum(cell != "" for cell in row.cells)
+    return len(row.cells) - row.cells.count("")
 
 
 def _usual_width(rows: Sequence[Row]) -> int:

@@ -113,6 +113,10 @@ def _numbers(
         elapsed, counting = since_origin(time, origin, unit, options.get("dates"))
         times, values = start + elapsed, read_numbers(body.wanted, header.sheet.separator, options.get("decimal"))
     for other in body.other_times:
+        if other.name.casefold() == time.name.casefold() and other.cells != time.cells:
+            message = f"two columns are named {quoted(time.name)}, and their times differ"
+            hint = "put all values against one column of times, and leave a cell empty where there is none"
+            raise bad_input("ambiguous-data", message, hint, Place(time.file, header.number or None))
         if len(set(zip(time.cells, other.cells, strict=True))) > len(set(time.cells)):
             message = f"the time could be column {quoted(time.name)} or {quoted(other.name)}"
             raise bad_input("ambiguous-data", message, "name it with --time", Place(time.file, header.number or None))

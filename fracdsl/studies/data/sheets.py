@@ -27,6 +27,7 @@ Cell = str | float  # empty is ""; a date is its ISO text
 MOST_MEGABYTES = 50
 MOST_UNPACKED_MEGABYTES = 250
 MOST_CELLS = 20_000_000
+MOST_ROWS, MOST_COLUMNS = 1_048_576, 16_384  # as in a workbook
 SEPARATORS = ("\t", ";", ",", "|", " ")
 OTHER_SPREADSHEETS = (".xls", ".xlsb", ".ods", ".numbers")
 
@@ -62,6 +63,8 @@ def open_sheets(data: Data, sheet: str | None = None) -> list[Sheet]:
     if sheet is not None:
         raise bad_input("bad-option", f"{file} is no workbook, so it has no sheet '{sheet}'")
     text = decode(content, file)
+    if text.count("\n") + text.count("\r") - text.count("\r\n") > MOST_ROWS:
+        raise bad_input("limit", f"{file} has more than the limit of {MOST_ROWS:,} rows", place=Place(file))
     return [Sheet(file, partial(_text_rows, file, text, mark), None, mark, bundled) for mark in SEPARATORS]
 
 
@@ -72,6 +75,9 @@ def _text_rows(file: str, text: str, separator: str) -> Iterator[Row]:
     reader, number = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     try:
         for cells in reader:
+            if len(cells) > MOST_COLUMNS:
+                message = f"row {number} has more than the limit of {MOST_COLUMNS:,} cells"
+                raise bad_input("limit", message, place=Place(file, number))
             if reader.line_num > number:
                 _check_quotes(cells, separator, Place(file, number))
             yield Row(number, [cell.strip() for cell in cells])

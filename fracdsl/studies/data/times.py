@@ -40,8 +40,7 @@ def resembles_time(cell: Cell) -> bool:
 def holds_numbers(column: Column) -> bool:
     """Whether the times are plain numbers. 19780122 is a date, if all the others are."""
     compact = (re.fullmatch(r"(19|20)\d{6}", _text(cell)) and _is_date(_text(cell)) for cell in column.cells)
-    first = column.cells[0]
-    return not all(compact) and (is_number(first) or not (_is_date(str(first)) or _DURATION.fullmatch(str(first))))
+    return is_number(column.cells[0]) and not all(compact)
 
 
 def since_origin(
@@ -121,7 +120,8 @@ def _dates(column: Column, chosen: str | None) -> tuple[str | None, list[datetim
         else:
             readings[order] = moments
     if not readings:
-        raise column.fault(max(stops), "bad-cell", "is no date like those above it", "write dates as 2024-01-31")
+        problem = "is no date like those above it" if max(stops) else "is no number, and no date with a year"
+        raise column.fault(max(stops), "bad-cell", problem, "write dates as 2024-01-31")
     order, moments = next(iter(readings.items()))
     zoned = [moment.tzinfo is not None for moment in moments]
     # A spreadsheet that took some of a column for dates, and left the rest as text, has swapped day and month.

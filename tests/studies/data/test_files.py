@@ -10,7 +10,7 @@ import pandas
 import pytest
 
 import fracdsl
-from fracdsl.studies.data import columns, read_observations, sheets
+from fracdsl.studies.data import read_observations, sheets
 
 MODEL = fracdsl.parse("N = S + I\nS' = -S*I\nI' = S*I - I\nS(0) = 2; I(0) = 1")
 ROWS = [(1, 3.5), (2, -8), (3.5, 1226.25), (4, 76)]
@@ -123,6 +123,8 @@ def test_tables_in_memory():
         ('day,I\n1,"1,234"\n2,"2,345"\n', "--decimal"),
         ("day\tI\n1\t26\n2\t980\n3\t1.234\n", "--decimal"),
         ("day,I,I\n1,3,4\n2,8,9\n", "columns 2 and 3"),
+        ("day,I,,day,S\n1,3,,5,7\n2,4,,6,8\n", "their times differ"),
+        ("day,I\n22-Jan,3\n23-Jan,4\n", "no date with a year"),
         ("year,week,I\n1,1,3\n1,2,4\n", "--time"),
         ("day,I\n1,3\n".encode("utf-16"), "not UTF-8"),
         ("day,I,é\n1,3,\n".encode("cp1252"), "not UTF-8"),
@@ -206,7 +208,11 @@ def test_the_bundled_data_serve_only_where_no_file_has_their_name(read, tmp_path
 
 
 def test_limits(read, monkeypatch):
-    monkeypatch.setattr(columns, "MOST_ROWS", 3)
+    with pytest.raises(fracdsl.ModelError, match="limit of 16,384 cells"):
+        read("day,I" + ",x" * 20_000 + "\n1,3\n")
+    with pytest.raises(fracdsl.ModelError, match="is a quote left open"):
+        read('day,I,note\n1,3,"' + "x" * 200_000)
+    monkeypatch.setattr(sheets, "MOST_ROWS", 3)
     with pytest.raises(fracdsl.ModelError, match="limit of 3 rows"):
         read("day,I\n" + lines("{t},{v}\n"))
     monkeypatch.setattr(sheets, "MOST_UNPACKED_MEGABYTES", 0)
