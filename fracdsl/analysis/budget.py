@@ -21,7 +21,8 @@ class TooLarge(Exception):
 
 class Budget:
     def __init__(self, seconds: float) -> None:
-        self.seconds = self.left = seconds
+        self.left = seconds
+        self.more_time_helps = False
         self.left_out: list[str] = []
 
     def attempt(self, what: str, step: Callable[[], T], share: float = 0.25) -> T | None:
@@ -29,7 +30,8 @@ class Budget:
         began = time.monotonic()
         try:
             return _within(share * self.left, step)
-        except (TimeoutError, TooLarge):
+        except (TimeoutError, TooLarge) as cause:
+            self.more_time_helps |= isinstance(cause, TimeoutError)
             if what not in self.left_out:
                 self.left_out.append(what)
             return None

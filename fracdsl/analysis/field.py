@@ -92,7 +92,8 @@ class Field(Memo):
                 if given.bounds:
                     low, high = (enclose(end, found) for end in self.valued(given.bounds))
                     found[given.symbol] = Interval(low.low, high.high)
-        missing = {symbol for value in self.start for symbol in value.free_symbols} - self.known.keys()
+        starts = map(self.start_of, range(len(self.form.unknowns)))
+        missing = {symbol for value in starts for symbol in value.free_symbols} - self.known.keys()
         return dict.fromkeys(sorted(missing, key=str), NON_NEGATIVE) | found
 
     def trial(self, draw: int) -> dict[Expr, Expr]:
@@ -162,6 +163,12 @@ class Field(Memo):
     @cached_property
     def autonomous(self) -> bool:
         return not self.form.singular and self.model.spec.variable.name not in names_in(self.valued(self.highest))
+
+    @cached_property
+    def undefined(self) -> list[str]:
+        """The states whose right side holds a constant that has no finite real value."""
+        pairs = zip(self.model.states, self.sampled(self.highest), strict=True)
+        return [name for name, expr in pairs if not {S.NaN, S.ComplexInfinity}.isdisjoint(nodes([expr]))]
 
     @cached_property
     def jumps(self) -> bool:

@@ -11,6 +11,7 @@ from fracdsl.analysis.field import Field
 from fracdsl.analysis.reproduction import Reproduction
 from fracdsl.display.document import Math, Picture, digits
 from fracdsl.display.figures import COLOURS, label, panels
+from fracdsl.expressions import names_in
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -70,6 +71,10 @@ def _draw_spectrum(panel: "Axes", values: np.ndarray, order: float | None) -> No
 def r0_pictures(field: Field, r0: Reproduction, ranked: Sequence[tuple[str, float]]) -> list[Picture]:
     pictures = [Picture(lambda: _bars(ranked), "The elasticity of R₀ to each parameter.")]
     rising, falling = ([name for name, value in ranked if sign * value > 0] for sign in (1, -1))
+    # A rate of contact against one of removal says more than births against deaths.
+    contact, demography = names_in(r0.terms.values()), names_in(entry for row in r0.F for entry in row)
+    rising.sort(key=lambda name: name not in contact)
+    falling.sort(key=lambda name: name in demography)
     pair = [rising[0], falling[0]] if rising and falling else [*rising, *falling][:2]
     if len(pair) == 2 and r0.value and not set(pair) & set(field.model.unset):
         caption = ("R₀ over ", Math(pair[0]), " and ", Math(pair[1]), ". The dot is the model; a black line is R₀ = 1.")

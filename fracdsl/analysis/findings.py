@@ -22,4 +22,4 @@ class Finding:
         return {"verdict": self.verdict, "reason": plain(self.reason)}
 
 
-OUT_OF_TIME = Finding("unknown", "the time ran out")
+OUT_OF_TIME = Finding("unknown", "the symbolic work would take too long")

@@ -101,7 +101,8 @@ def is_finite(basis: Sequence[Polynomial]) -> bool:
 def points(basis: Sequence[Polynomial]) -> list[list[Point]]:
     """All complex points of a finite basis, conjugates together. A coordinate that is zero, or real, is exactly so.
 
-    Each coordinate is a polynomial in u = sum(k_i*y_i), for almost any k, once multiple points are made simple.
+    Once multiple points are made simple, each coordinate is a rational function of u = sum(k_i*y_i), for almost any
+    k: the rational univariate representation, whose coefficients stay short.
     """
     if basis[0].is_constant():
         return []
@@ -109,22 +110,20 @@ def points(basis: Sequence[Polynomial]) -> list[list[Point]]:
     while True:
         space = _Quotient(basis)
         matrix = space.multiplication(sum(choose(1, 99) * variable for variable in variables))
-        minimal = matrix.minpoly()
-        if minimal.degree() == space.size:
-            break
-        simple = [_squarefree(space.multiplication(variable).minpoly(), variable) for variable in variables]
-        basis = groebner([*basis, *simple])
-    powers = [fmpq_mat([[int(k == 0)] for k in range(space.size)])]
-    for _ in range(space.size - 1):
-        powers.append(matrix * powers[-1])
-    krylov = fmpq_mat([power.entries() for power in powers]).transpose()
-    solved = krylov.solve(fmpq_mat([space.vector(variable) for variable in variables]).transpose())
-    coordinates = [fmpq_poly(row) for row in solved.transpose().tolist()]
-    return [_conjugates(factor, [y % factor for y in coordinates]) for factor, _ in minimal.factor()[1]]
+        characteristic = matrix.charpoly()
+        rows = [fmpq_mat([[choose(1, 99) for _ in range(space.size)]])]
+        for _ in range(space.size - 1):
+            rows.append(rows[-1] * matrix)
+        vectors = fmpq_mat([space.vector(y) for y in (variables[0] ** 0, *variables)])
+        moments = vectors * fmpq_mat([row.entries() for row in reversed(rows)]).transpose()
+        parts = [(characteristic * fmpq_poly(row)).right_shift(space.size) for row in moments.tolist()]
+        if characteristic.gcd(parts[0] * characteristic.derivative()).degree() == 0:
+            return [_conjugates(factor, [y % factor for y in parts]) for factor, _ in characteristic.factor()[1]]
+        basis = groebner([*basis, *(_squarefree(space.multiplication(y).charpoly(), y) for y in variables)])
 
 
-def _squarefree(minimal: fmpq_poly, variable: Polynomial) -> Polynomial:
-    return sum(c * variable**k for k, c in enumerate((minimal // minimal.gcd(minimal.derivative())).coeffs()))
+def _squarefree(zero: fmpq_poly, variable: Polynomial) -> Polynomial:
+    return sum(c * variable**k for k, c in enumerate((zero // zero.gcd(zero.derivative())).coeffs()))
 
 
 class _Quotient:
@@ -154,13 +153,15 @@ class _Quotient:
         return fmpq_mat([self.vector(factor * self.ring.term(1, powers)) for powers in self.monomials]).transpose()
 
 
-def _conjugates(irreducible: fmpq_poly, coordinates: list[fmpq_poly]) -> list[Point]:
+def _conjugates(irreducible: fmpq_poly, parts: list[fmpq_poly]) -> list[Point]:
+    """`parts` are the common denominator of the coordinates, then their numerators."""
     bits = 2 * mp.prec
     while True:
         with flint.ctx.workprec(bits):
             isolated: list[Any] = irreducible.complex_roots()
             roots = [root for root, _ in isolated]
-            found = [[flint.acb_poly(y)(root) for y in coordinates] for root in roots]
+            values = [[flint.acb_poly(part)(root) for part in parts] for root in roots]
+            found = [[y / below for y in above] for below, *above in values]
         if all(y.is_zero() or y.rel_accuracy_bits() >= mp.prec for point in found for y in point):
             return [tuple(map(_from_ball, point)) for point in found]
         bits *= 2

@@ -19,7 +19,7 @@ from fracdsl.analysis.positivity import positivity
 from fracdsl.analysis.reproduction import reproduction
 from fracdsl.analysis.rests import Rests, rest_points
 from fracdsl.analysis.result import Analysis
-from fracdsl.analysis.tidy import sums_in, tidy
+from fracdsl.analysis.tidy import length, sums_in, tidy
 from fracdsl.codegen.derivatives import sparse_jacobian
 from fracdsl.diagnostics import Diagnostic, bad_input, counted, listing, warning
 from fracdsl.display.document import Paragraph
@@ -46,6 +46,8 @@ def analyze(
     budget, gains = Budget(options.number("timeout", timeout, 0)), _gains(model, feedback)
     if len(field.form.unknowns) > MOST_UNKNOWNS:
         raise bad_input("limit", f"analyze takes at most {MOST_UNKNOWNS} unknowns, not {len(field.form.unknowns):,}")
+    if field.undefined:
+        raise bad_input("bad-value", f"at these values, the right side of {listing(field.undefined)} is no real number")
     with progress("Analysing"):
         positive = budget.attempt("positivity", lambda: positivity(field)) or OUT_OF_TIME
         bounded = budget.attempt("boundedness", lambda: boundedness(field, positive))
@@ -91,7 +93,11 @@ def _gains(model: Model, feedback: Sequence[float] | None) -> tuple[float, ...] 
 
 def _jacobian(field: Field, budget: Budget) -> dict[tuple[int, int], Expr]:
     entries, sums = sparse_jacobian(field.form.rhs, field.form.symbols), sums_in(field.form.rhs)
-    tidied = budget.attempt("a tidy Jacobian", lambda: {at: tidy(entry, {}, sums, 24) for at, entry in entries.items()})
+
+    def shortened(entry: Expr) -> Expr:
+        return tidy(entry, {}, sums, most=24) if length(entry) <= 60 else entry
+
+    tidied = budget.attempt("a tidy Jacobian", lambda: {at: shortened(entry) for at, entry in entries.items()})
     return tidied or entries
 
 
@@ -130,7 +136,6 @@ def _remarks(field: Field, found: Sequence[Equilibrium]) -> list[Diagnostic]:
 def _left_out(budget: Budget) -> list[Diagnostic]:
     if not budget.left_out:
         return []
-    message = (
-        f"the symbolic steps would not end in {budget.seconds:g} s, so this was left out: {listing(budget.left_out)}"
-    )
-    return [warning("timed-out", message, "the numbers hold all the same; --timeout allows more time")]
+    message = f"the symbolic work would take too long, so this was left out: {listing(budget.left_out)}"
+    hint = "the numbers hold all the same" + "; --timeout allows more time" * budget.more_time_helps
+    return [warning("timed-out", message, hint)]

@@ -2,11 +2,12 @@
 
 import itertools
 import random
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import sympy
-from sympy import Add, Expr, Rational, S
+from sympy import Add, Expr, Mul, Rational, S
 
 from fracdsl.analysis.budget import TooLarge
 from fracdsl.analysis.precise import evaluate, mp, total
@@ -18,7 +19,8 @@ from fracdsl.functions import Max
 Rows = Sequence[Sequence[Expr]]
 Tidy = Callable[[Expr], Expr]
 
-LONGEST = 600  # names and numbers
+_LONGEST = 600  # names and numbers
+_FLAT = 40  # a longer sum of routes is nested
 
 
 def radius_formula(gains: Rows, losses: Rows, tidy: Tidy) -> Expr | None:
@@ -31,15 +33,25 @@ def radius_formula(gains: Rows, losses: Rows, tidy: Tidy) -> Expr | None:
     if None in radii:
         return None
     found = Max(*dict.fromkeys([radius for radius in radii if radius != 0] or [S.Zero]))
-    return found if length(found) <= LONGEST else None
+    return found if length(found) <= _LONGEST else None
 
 
 def _shortest(routes: Sequence[Expr], tidy: Tidy) -> Expr:
     """A sum over routes of infection, which reads best as one, unless one fraction is much shorter."""
     apart = Add(*(tidy(route) for route in routes))
-    together = tidy(apart)
-    apart = min(apart, pulled(apart), key=length)
+    together = tidy(apart) if length(apart) <= 4 * _FLAT else apart
+    apart = min(apart, pulled(apart), key=length) if length(pulled(apart)) <= _FLAT else _nested(apart)
     return together if length(together) < 0.7 * length(apart) else apart
+
+
+def _nested(expr: Expr) -> Expr:
+    """Horner's form: routes that begin alike share their beginning."""
+    terms = [set(Mul.make_args(term)) for term in Add.make_args(expr)]
+    uses = Counter(factor for term in terms for factor in sorted(term, key=str) if not factor.is_Number)
+    if not uses or (most := uses.most_common(1)[0])[1] < 2:
+        return expr
+    sharing, others = (Add(*(Mul(*t - {most[0]}) for t in terms if (most[0] in t) == has)) for has in (True, False))
+    return most[0] * _nested(sharing) + _nested(others)
 
 
 def _solve(matrix: Rows, column: int, tidy: Tidy) -> list[Expr]:
@@ -90,7 +102,7 @@ def _block_radius(matrix: np.ndarray, tidy: Tidy) -> Expr | None:
     else:
         minors = [-_determinant(matrix[np.ix_(rows, rows)]) for rows in _choices(matrix, 2)]
         square = Add(*trace) ** 2 + 4 * _shortest(minors, tidy)
-    return sympy.Mul(S.Half, Add(*trace, sympy.sqrt(square)), evaluate=False)
+    return Mul(S.Half, Add(*trace, sympy.sqrt(square)), evaluate=False)
 
 
 def _choices(matrix: np.ndarray, count: int) -> list[tuple[int, ...]]:

@@ -201,7 +201,7 @@ def _polynomial(field: Field, state: Expr, parts: Mapping[Any, Expr]) -> Math:
 def _numeric_polynomial(field: Field, equilibrium: Equilibrium, state: Expr | None = None) -> list[Math]:
     """The polynomial that a coordinate satisfies at these values, from its conjugates."""
     rest = equilibrium.rest
-    if not 1 < len(rest.conjugates) <= 8 or field.ranges:
+    if not 1 < len(rest.conjugates) <= 8 or unset_of(field):
         return []
     for index in [field.states.index(state)] if state in field.states else [*field.infected, *range(len(field.states))]:
         roots = [complex(point[index]) for point in rest.conjugates]

@@ -80,6 +80,7 @@ def _same(a: Point | np.ndarray, b: Point | np.ndarray, tolerance: float) -> boo
     return all(abs(x - y) <= tolerance * (abs(x) + floor) for x, y in zip(a, b, strict=True))
 
 
+@np.errstate(all="ignore")
 def _searched(field: Field, exact: list[Rest], population: bool, held: Sequence[int]) -> list[Rest]:
     balance = field.derive(Balance)
     found = [rest for rest in exact if not (rest.real and balance.in_family(rest.point))]

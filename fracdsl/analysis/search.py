@@ -56,9 +56,9 @@ class Balance:
         points[0], free[0], free[1] = np.where(self.start, self.start, self.typical / 100), True, True
         free[2, self.field.infected], free[3] = False, False
         free[:, list(held)] = False
-        with np.errstate(all="ignore"):
-            found = self._newton(points * free, free, kind)
-            return found[np.argsort(np.linalg.norm(found - self.start, axis=1), kind="stable")]
+        found = self._newton(points * free, free, kind)
+        found = found[np.abs(found).max(axis=1) < 1e60]
+        return found[np.argsort(np.linalg.norm(found - self.start, axis=1), kind="stable")]
 
     def _newton(self, points: np.ndarray, free: np.ndarray, kind: np.ndarray) -> np.ndarray:
         n, identity = self.size, np.eye(self.size)
@@ -93,7 +93,7 @@ class Balance:
 
     def _null_directions(self, point: np.ndarray) -> np.ndarray:
         sizes = self._sizes(point)
-        matrix = np.nan_to_num(self.linearized(point[None])[1][0], posinf=0, neginf=0) * sizes
+        matrix = np.nan_to_num(self.linearized(point[None])[1][0], posinf=0, neginf=0).clip(-1e200, 1e200) * sizes
         _, strengths, directions = np.linalg.svd(matrix / np.abs(matrix).max(axis=1, keepdims=True).clip(1e-300))
         return directions[strengths < 1e-8] * sizes
 

@@ -36,7 +36,8 @@ from fracdsl.display.document import (
 if TYPE_CHECKING:
     from fracdsl.analysis.result import Analysis
 
-_MOST_SHOWN = 12  # unknowns of a Jacobian
+_MOST_SHOWN = 12  # rows of a matrix
+_LONGEST = 2500  # names and numbers in a Jacobian
 
 
 def sections(analysis: "Analysis") -> list[Section]:
@@ -127,7 +128,7 @@ def _reproduction(analysis: "Analysis", r0: Reproduction) -> list[Block]:
 
 def _jacobian(analysis: "Analysis") -> list[Block]:
     field, unknowns = analysis.field, analysis.field.form.names
-    if len(unknowns) > _MOST_SHOWN:
-        return [Paragraph(f"It has {len(unknowns)} rows and {len(analysis.jacobian)} entries; the JSON lists them.")]
+    if len(unknowns) > _MOST_SHOWN or sum(map(length, analysis.jacobian.values())) > _LONGEST:
+        return [Paragraph(f"It is too long to show. The JSON has its {len(analysis.jacobian)} entries.")]
     rows = [[math(field, entry) for entry in row] for row in dense(analysis.jacobian, len(unknowns))]
     return [Paragraph(("Rows and columns are for ", names(unknowns), ".")), Matrix("J", rows)]

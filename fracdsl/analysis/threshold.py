@@ -80,7 +80,11 @@ def r0_function(model: Model) -> Callable[[Model], float | None]:
 
     def afresh(other: Model) -> float | None:
         field, budget = Field(lower(other)), Budget(_SET_UP_SECONDS)
-        states = disease_free(field, rest_points(field, budget, True, field.infected).found) if field.autonomous else []
+        states = (
+            disease_free(field, rest_points(field, budget, True, field.infected).found)
+            if field.autonomous and not field.undefined
+            else []
+        )
         if not states:
             return None
         try:
