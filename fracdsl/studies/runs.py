@@ -13,6 +13,7 @@ from fracdsl.model import Model
 from fracdsl.options import report_points
 from fracdsl.solver import solve, solver_settings
 
+MOST_RUNS = 1_000_000
 MOST_NUMBERS = 100_000_000  # that a study keeps
 
 
@@ -62,8 +63,14 @@ class Runner:
         return trial._replace(values=None) if trial.failure else trial
 
 
+def check_runs(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise bad_input("limit", f"that is at least {runs:,} runs, and the limit is {MOST_RUNS:,}")
+
+
 def study_points(model: Model, at: Sequence[float] | None, points: int | None, runs: int) -> np.ndarray:
     """Where to report, having checked that the model can be solved and that the runs' values can be kept."""
+    check_runs(runs)
     found = report_points(lower(model).require(conditions=False), at, points)
     if (numbers := runs * found.size * len(model.spec.outputs)) > MOST_NUMBERS:
         message = f"{runs:,} runs would give {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}"

@@ -16,7 +16,6 @@ from fracdsl.studies.sensitivity_local import RTOL, log_sensitivity
 from fracdsl.studies.sensitivity_results import GlobalSensitivity, Sensitivity
 
 DEFAULT_SAMPLES = 1024
-MOST_RUNS = 2_000_000
 
 
 def sensitivity(
@@ -51,10 +50,8 @@ def sensitivity(
     size = (
         1 << (whole("samples", DEFAULT_SAMPLES if samples is None else samples, LEAST_SAMPLES, 2**20) - 1).bit_length()
     )
-    if (runs := size * (len(names) + 2)) > MOST_RUNS:
-        raise bad_input("limit", f"that is {runs:,} runs, and the limit is {MOST_RUNS:,}", "lower --samples")
     model = model.set({name: value for name, value in model.nominal().items() if name in names and name in model.unset})
-    runner = Runner(names, study_points(model, at, points, runs), options)
+    runner = Runner(names, study_points(model, at, points, size * (len(names) + 2)), options)
     found, notes = global_indices(model, runner, size, whole("seed", seed, 0, 2**63 - 1), **where)
     return GlobalSensitivity(
         model=model,

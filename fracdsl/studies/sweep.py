@@ -17,10 +17,9 @@ from fracdsl.language import constant
 from fracdsl.model import Model
 from fracdsl.result import Result
 from fracdsl.studies.parallel import map_work
-from fracdsl.studies.runs import Runner, Trial, require_some, shared_warnings, study_points
+from fracdsl.studies.runs import MOST_RUNS, Runner, Trial, check_runs, require_some, shared_warnings, study_points
 from fracdsl.studies.sweep_figure import sweep_figure
 
-MOST_RUNS = 1_000_000
 SHOWN_RUNS = 25
 SHOWN_OUTPUTS = 6
 FORMS = "write a list (0.7,0.8,1), from:to:count (0.1:0.9:9), from:to:count:log, or a share (10%)"
@@ -144,8 +143,7 @@ def _varied(model: Model, vary: Mapping[str, str | Iterable[float]]) -> tuple[Mo
         if name in varied:
             raise bad_input("bad-option", f"'{name}' is varied twice")
         varied[name] = _written(model, name, given.strip()) if isinstance(given, str) else _given(name, given)
-        if (count := math.prod(map(len, varied.values()))) > MOST_RUNS:
-            raise bad_input("limit", f"that is at least {count:,} runs, and the limit is {MOST_RUNS:,}")
+        check_runs(math.prod(map(len, varied.values())))
     return model, varied
 
 
@@ -203,4 +201,4 @@ def _beyond_ranges(model: Model, varied: Mapping[str, Sequence[float]]) -> Itera
         low, high = model.bounds(name) or (-math.inf, math.inf)
         if outside := [value for value in values if not low <= value <= high]:
             message = f"'{name}' is swept to {digits(outside[-1])}, outside its range [{digits(low)}, {digits(high)}]"
-            yield warning("out-of-range", message, place=model.spec.inputs[name].place)
+            yield warning("outside-range", message, place=model.spec.inputs[name].place)
