@@ -174,10 +174,20 @@ class Methods:
         return lines + self._columns(formulas, [""] * len(formulas))
 
     def singularity(self) -> Iterator[list[str]]:
-        if self.form.singular:
-            doc = "The b for which f grows like (t - start)^-b towards the start."
-            lines, texts = self._method("singularity(self)", doc, self.form.singular)
-            yield lines + bracketed("return self._vector(", texts, ").max()", 2)
+        if not self.form.singular:
+            return
+        doc = "The b for which f grows like (t - start)^-b towards the start."
+        lines, texts = self._method("singularity(self)", doc, self.form.singular)
+        yield lines + bracketed("return self._vector(", texts, ").max()", 2)
+        powers = [1 - order for order in self.form.singular] + [
+            self.form.highest[link.state] + node.exp
+            for link, rate in zip(self.form.unknowns, self.form.named, strict=True)
+            for node in nodes([rate])
+            if node.is_Pow and node.base == ELAPSED
+        ]
+        doc = "The least power of t - start by which that makes a state move."
+        lines, texts = self._method("onset(self)", doc, list(dict.fromkeys(powers)))
+        yield lines + bracketed("return self._vector(", texts, ").min()", 2)
 
     def objective(self) -> Iterator[list[str]]:
         if not (goal := self.spec.objective):

@@ -72,12 +72,9 @@ def train(
         run = _across_whole_orders(job, job.run(first))
         trained = model.set(run.parameters)
         values = outputs_at(run.residual, run.outcome.network, report)
-        check = checked(
-            trained, run.residual, run.outcome.network, settings.tolerance if row.precise else None, row.physics
-        )
-    for name, expr in model.spec.outputs.items():  # a network of data alone has no use for values, nor a guess at them
-        values[name] = np.full(len(report), math.nan) if names_in([expr]) & {*trained.unset} else values[name]
-    if observations and not row.physics and (unseen := _unseen(model, observations)):
+        promised = settings.tolerance if row.precise else None
+        check = checked(trained, run.residual, run.outcome.network, promised, row.physics)
+    if observations and not row.physics and (unseen := _unseen(trained, observations)):
         values |= {name: np.full(len(report), math.nan) for name in unseen}
         message = f"the data do not give {listing(unseen)}, and this network has nothing else to learn from"
         notes += (warning("not-observed", message, "--method pinn infers what is hidden from the equations"),)
@@ -105,9 +102,7 @@ def _task(
     if row.physics and not row.learns:
         raise bad_input("bad-option", f"{row.title} takes no data", "leave out --data, or use --method pinn")
     if learn and not row.learns:
-        raise bad_input(
-            "bad-option", f"{row.title} has no equations, and so no parameters to learn", "use --method pinn"
-        )
+        raise bad_input("bad-option", f"{row.title} has no parameters to learn", "use --method pinn")
     model, names = chosen_inputs(model, () if not row.learns else model.unset if learn is None else learn)
     observations = read_observations(data, model, **reading)
     if row.precise and not names and not lower(model).lacking:
@@ -119,9 +114,9 @@ def _task(
 
 
 def _unseen(model: Model, observations: Observations) -> list[str]:
-    """The outputs that were not measured, and do not follow from states that were."""
+    """The outputs that were not measured, and do not follow from states that were and values that are known."""
     seen = {one.output for one in observations.series}
-    hidden = {*model.states} - seen
+    hidden = {*model.states, *model.unset} - seen
     return [name for name, expr in model.spec.outputs.items() if name not in seen and hidden & names_in([expr])]
 
 
@@ -160,10 +155,10 @@ class Job(NamedTuple):
             residual = module.Residual(learn=self.names).to(self.device)
         except ValueError as fault:
             raise bad_input("bad-option", str(fault)) from None
+        tensor = residual.scales.new_tensor
         data = [
             Observed(
-                one.output,
-                *(x if x is None else residual.scales.new_tensor(x) for x in (one.times, one.values, one.since)),
+                one.output, tensor(one.times), tensor(one.values), None if one.since is None else tensor(one.since)
             )
             for one in (self.observations.series if self.observations else ())
         ]

@@ -13,12 +13,15 @@ from fracdsl.diagnostics import ComputationError, Diagnostic, error, warning
 from fracdsl.display.document import digits
 from fracdsl.lowering import lower
 from fracdsl.model import Model
-from fracdsl.solver import solve
+from fracdsl.solver import Solution, solve
+from fracdsl.solver.jumps import jump_times
 from fracdsl.training.outcome import Network, Residual
 from fracdsl.training.paper_network import TanhNetwork
+from fracdsl.training.series_network import SeriesNetwork
 
 TRUSTED_ERROR = 0.01
 _BATCH = 4096
+_EVEN_POINTS = 1001
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +29,7 @@ class Check:
     """A network beside the solver. Without a solution to compare with, `truth` is None and the errors are NaN."""
 
     times: np.ndarray
-    found: np.ndarray  # (times, states)
-    truth: np.ndarray | None
+    truth: np.ndarray | None  # (times, states)
     distances: np.ndarray  # (times, states), over each state's size
     error: Mapping[str, float]
     trusted: bool | None
@@ -51,47 +53,64 @@ def outputs_at(residual: Residual, network: Network, times: np.ndarray) -> dict[
 
 def checked(model: Model, residual: Residual, network: Network, tolerance: float | None, judged: bool) -> Check:
     """`tolerance` is what the method has promised, if anything. A network that has seen no equation is not judged."""
-    system, times = lower(model), np.linspace(*residual.interval, 1001)
-    truth, notes, trusted = None, list[Diagnostic](), None
-    if system.lacking and judged:
-        message = "conditions are missing, so the solution is not unique, and the network cannot be checked"
-        notes.append(warning("not-unique", message, "a small loss means only that it is near one of the solutions"))
-    elif not (system.lacking or model.unset):
+    system, solution, notes = lower(model), None, list[Diagnostic]()
+    if (missing := system.missing_conditions()) and judged:
+        message = f"{missing.message}, so the solution is not unique, and the network cannot be checked"
+        notes.append(warning("not-unique", message, missing.hint, missing.place))
+    elif not (missing or model.unset):
         try:
-            rtol, knots = max(min(1e-10, (tolerance or 1) / 1000), 1e-12), times[::2]
-            controls = control_columns(residual, network)
-            schedule = {name: CubicSpline(knots, outputs_at(residual, network, knots)[name]) for name in controls}
-            solution = solve(model, rtol=rtol, schedule=schedule or None)
-            # The solver's steps crowd where the solution is quick, which even points would miss.
-            edges = solution.edges
-            times = np.union1d(times, np.interp(np.arange(0, len(edges) - 1, 0.25), np.arange(len(edges)), edges))
-            truth = solution(times)
+            solution = _reference(model, residual, network, tolerance)
         except ComputationError as fault:
             message = f"the network cannot be checked, since the solver fails: {fault.diagnostics[0].message}"
             notes.append((error if judged else warning)("not-checked", message))
-            trusted = False if judged else None
+    times = _times(solution) if solution else np.linspace(*residual.interval, _EVEN_POINTS)
     outputs = outputs_at(residual, network, times)
     found = np.stack([outputs[state] for state in model.states], axis=1)
-    distances = (
-        np.full_like(found, math.nan) if truth is None else np.abs(found - truth) / sizes(solution)[: found.shape[1]]
-    )
-    if truth is not None and judged:
-        trusted = bool(distances.max() < TRUSTED_ERROR)
-        notes += _findings(model, times, np.nan_to_num(distances, nan=math.inf, posinf=math.inf), tolerance)
+    truth, distances = None, np.full_like(found, math.nan)
+    if solution:
+        truth = solution(times)
+        distances = np.abs(found - truth) / sizes(solution)[: len(model.states)]
+    if solution and judged:
+        notes += _findings(model, network, times, np.nan_to_num(distances, nan=math.inf, posinf=math.inf), tolerance)
     elif not np.isfinite(found).all():
         notes.append(error("not-trusted", "training has diverged: the network's values are no numbers", "lower --lr"))
+    trusted = all(note.severity != "error" for note in notes) if judged and not missing else None
     errors = dict(zip(model.states, distances.max(axis=0).tolist(), strict=True))
-    return Check(times, found, truth, distances, errors, trusted, tuple(notes))
+    return Check(times, truth, distances, errors, trusted, tuple(notes))
 
 
-def _findings(model: Model, times: np.ndarray, distances: np.ndarray, tolerance: float | None) -> list[Diagnostic]:
+def _reference(model: Model, residual: Residual, network: Network, tolerance: float | None) -> Solution:
+    """The solver's solution, under the network's controls if it has any."""
+    knots = np.linspace(*residual.interval, _EVEN_POINTS // 2 + 1)
+    controls = control_columns(residual, network)
+    schedule = {name: CubicSpline(knots, outputs_at(residual, network, knots)[name]) for name in controls}
+    return solve(model, rtol=max(min(1e-10, (tolerance or 1) / 1000), 1e-12), schedule=schedule or None)
+
+
+def _times(solution: Solution) -> np.ndarray:
+    """Even points, and four on each of the solver's steps, which crowd where the solution is quick."""
+    edges, (start, end) = solution.edges, solution.interval
+    by_steps = np.interp(np.arange(0, len(edges) - 1, 0.25), np.arange(len(edges)), edges)
+    times = np.union1d(np.linspace(start, end, _EVEN_POINTS), by_steps)
+    # Just after a knot the solution is so steep that the knot's last digit would show, or the solver's first step.
+    knots = np.r_[start, jump_times(solution.system)]
+    before = knots[np.searchsorted(knots, times, side="right") - 1]
+    blur = np.clip(1e-8 * np.abs(before), 1e-35 * (end - start), 1e-4 * (end - start))
+    return times[(times == before) | (times - before > blur)]
+
+
+def _findings(
+    model: Model, network: Network, times: np.ndarray, distances: np.ndarray, tolerance: float | None
+) -> list[Diagnostic]:
     row, column = np.unravel_index(distances.argmax(), distances.shape)
     worst = float(distances[row, column])
     how = f"is off by {digits(worst, 2)} of its size" if worst < math.inf else "is no number"
     where = f"{model.states[column]} {how} at {model.spec.variable} = {digits(times[row])}"
     cause = "the model may magnify small errors, as a chaotic one does: lower --tolerance, or shorten the interval"
     if worst >= TRUSTED_ERROR:
-        if tolerance is None:
+        if isinstance(network, SeriesNetwork):
+            cause = "one series suits a short, smooth stretch: try a shorter one, no --degree, or --method pinn"
+        elif tolerance is None:
             cause = "train for longer, or use the default recipe"
         elif lower(model).boundary:
             cause = "the boundary value problem may have several solutions, and the solver has found another"

@@ -47,14 +47,14 @@ def _curve(panel: "Axes", training: "Training", target: str) -> None:
         return outputs_at(training.residual, training.network, points)[name]
 
     if since is None:
-        panel.plot(times, output(times), color=COLOURS[0], linewidth=2, label="network")
+        panel.plot(times, output(times), color=COLOURS[5], linewidth=2.6, label="network")
     else:
         times = measured[0].times
-        panel.plot(times, output(times) - output(since), color=COLOURS[0], linewidth=2, label="network")
+        panel.plot(times, output(times) - output(since), color=COLOURS[5], linewidth=2.6, label="network")
     if check.truth is not None and target in states:
-        panel.plot(times, check.truth[:, states.index(name)], "--", color=COLOURS[4], linewidth=1.1, label="solver")
+        panel.plot(times, check.truth[:, states.index(name)], "--", color="black", linewidth=0.8, label="solver")
     for one in measured:
-        panel.plot(one.times, one.values, "o", color="#333333", markersize=3, markeredgewidth=0, label="data")
+        panel.plot(one.times, one.values, "o", color=COLOURS[1], markersize=3.5, markeredgewidth=0, label="data")
     panel.set_ylabel(label(name) if since is None else f"growth of {label(name)}")
 
 

@@ -18,11 +18,12 @@ from fracdsl.display.document import (
     Picture,
     Section,
     Table,
+    Tone,
     Verdict,
     digits,
     sampled_table,
 )
-from fracdsl.files import FileName
+from fracdsl.files import Columns, FileName
 from fracdsl.model import Model
 from fracdsl.result import Result
 from fracdsl.studies.data import Observations
@@ -83,22 +84,22 @@ class Training(Result):
         keys = ("points", "values", "loss", "history", "error", "trusted", "weights", "parameters")
         return {key: getattr(self, key) for key in keys} | {"unknowns": self.residual.unknowns, **self.outcome.extras}
 
-    def columns(self) -> Mapping[str, Sequence[Any]]:
-        return {name: x.tolist() for name, x in {self.model.spec.variable.name: self.points, **self.values}.items()}
+    def columns(self) -> Columns:
+        return {self.model.spec.variable.name: self.points, **self.values}
 
     def sections(self) -> list[Section]:
         blocks: list[Block] = [self._verdict(), self._effort()]
         if formulas := self.outcome.extras.get("formulas"):
             blocks.append(Equations([Math(f"{state} = {text}") for state, text in formulas.items()]))
-            mse = digits(self.outcome.extras["residual_mse"], 4)
-            blocks.append(Paragraph(f"The equations' mean square residual at the sample points is {mse}."))
+            mse = self.outcome.extras["residual_mse"]
+            blocks.append(Paragraph(("The equations' mean square residual at the sample points is ", mse, ".")))
         if self.parameters:
-            rows = [[Math(name), digits(value, 8)] for name, value in self.parameters.items()]
+            rows = [[Math(name), Math(digits(value, 8))] for name, value in self.parameters.items()]
             blocks.append(Table(["learned", "value"], rows))
         if self.check.truth is not None and len(self.error) > 1:
             worst = sorted(self.error, key=lambda state: -self.error[state])[:MOST_COLUMNS]
             shown = [state for state in self.error if state in worst]
-            blocks.append(Table(["", *map(Math, shown)], [["error", *(digits(self.error[x], 2) for x in shown)]]))
+            blocks.append(Table(["", *map(Math, shown)], [["error", *(float(f"{self.error[x]:.2g}") for x in shown)]]))
         names = [self.model.spec.variable.name, *self.values][: MOST_COLUMNS + 1]
         table = [self.points.tolist(), *(self.values[name].tolist() for name in names[1:])]
         blocks.append(sampled_table(list(map(Math, names)), table))
@@ -112,38 +113,27 @@ class Training(Result):
 
     def _verdict(self) -> Verdict:
         if self.check.truth is None:
-            return Verdict(
-                "Network",
-                "not checked",
-                "open" if self.trusted is None else "bad",
-                "There is no solution to compare with.",
-            )
+            tone: Tone = "open" if self.trusted is None else "bad"
+            return Verdict("Network", "not checked", tone, "There is no one solution to compare it with")
         shown = [name for name in self.error if not np.isnan(self.values[name]).all()] or list(self.error)
-        state = max(shown, key=lambda name: math.inf if math.isnan(self.error[name]) else self.error[name])
-        at = " at the learned values" if self.parameters else ""
-        if not math.isfinite(self.error[state]):
-            return Verdict("Network", "not to be trusted", "bad", "Its values are no numbers.")
-        distance = (
-            f"Its distance from the solver's solution{at} is at most {digits(self.error[state], 2)} of a state's size"
-        )
+        worst = float(np.max([self.error[name] for name in shown]))
+        if not math.isfinite(worst):
+            return Verdict("Network", "not to be trusted", "bad", "Its values are no numbers")
+        whose = "the solver's solution" + " at the learned values" * bool(self.parameters)
+        distance = (f"Its largest distance from {whose} is ", Math(digits(worst, 2)), " of a state's size")
         if self.trusted is None:
-            return Verdict("Network", "not judged", "open", f"It has seen no equation. {distance}.")
+            return Verdict("Network", "not judged", "open", ("It has seen no equation. ", *distance))
         if self.trusted:
-            return Verdict("Network", "trusted", "good", f"{distance}.")
-        return Verdict(
-            "Network",
-            "not to be trusted",
-            "bad",
-            f"{distance.replace('at most', 'up to')}, and the limit is {TRUSTED_ERROR:g}.",
-        )
+            return Verdict("Network", "trusted", "good", distance)
+        return Verdict("Network", "not to be trusted", "bad", (*distance, ", and the limit is ", TRUSTED_ERROR))
 
     def _effort(self) -> Verdict:
         size = counted(self.weights, "weight")
         if isinstance(self.network, WindowedNetwork):
             size += f" in {counted(len(self.network.hidden), 'window')}"
-        steps = counted(len(self.history), "step")
         loss = "a mean square misfit" if self.row.precise and self.observations else "a loss"
-        return Verdict("Training", self.row.title, "plain", f"{size}; {steps} to {loss} of {digits(self.loss, 2)}.")
+        reason = (f"{size}; {counted(len(self.history), 'step')} to {loss} of ", Math(digits(self.loss, 3)))
+        return Verdict("Training", self.row.title, "plain", reason if math.isfinite(self.loss) else size)
 
     def __repr__(self) -> str:
         return f"<Training of {self.model.name} by {self.row.title}: {counted(self.weights, 'weight')}>"

@@ -19,7 +19,8 @@ _SPENT = 40  # exp(-40) is lost to rounding
 class History:
     def __init__(self, length: float, orders: Tensor, columns: int) -> None:
         self._first = _SLOWEST - math.log(length)
-        count = int((_FASTEST - _SLOWEST) / _SPACING)
+        # After a jump, the first node lies about exp(-7/order) into its window.
+        count = int((_FASTEST + min(8 / orders.min().item(), 5000) - _SLOWEST) / _SPACING)
         self.log_rates = self._first + _SPACING * torch.arange(count, dtype=orders.dtype, device=orders.device)
         self.modes = orders.new_zeros(count, columns)
         # The first mode stands for all slower ones too. At order 1 it is the only one.
@@ -40,7 +41,8 @@ class History:
     def recall(self, window: Window) -> Tensor:
         """(node, unknown): the integral over all earlier windows, where each column belongs to one unknown."""
         fading = self.fading(window)
-        return fading @ (self.weights * self.modes)[: fading.shape[1]]
+        alive = fading.shape[1]
+        return fading @ (self.weights[:alive] * self.modes[:alive])
 
     def absorb(self, window: Window, f: Tensor) -> None:
         """Move on to the window's end, given f at its nodes."""

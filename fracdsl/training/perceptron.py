@@ -28,7 +28,7 @@ class Perceptron:
     def fresh(base: Tensor, gated: bool, width: int, random: torch.Generator) -> "Perceptron":
         """The constant `base`, with the hidden units' centres spread over the window."""
         steepness, place = torch.rand(2, width, generator=random, dtype=base.dtype)
-        slopes, centres = (1 + steepness) * max(1, width / 24), 2 * (torch.arange(width) + place) / width - 1
+        slopes, centres = (1 + steepness) * min(width / 24, 1.5), 2 * (torch.arange(width) + place) / width - 1
         hidden = torch.stack([slopes, -slopes * centres]).to(base)
         return Perceptron(hidden, base.new_zeros(width + 1, len(base)), base, torch.ones_like(base), gated)
 
@@ -38,27 +38,6 @@ class Perceptron:
     def __call__(self, s: Tensor) -> Tensor:
         return self.base + self.scale * (self.features(s) @ self.output)
 
-    def trained(
-        self, s: Tensor, target: Tensor, scale: Tensor, goal: float, note: Callable[[float], None], deep: bool
-    ) -> tuple["Perceptron", Tensor]:
-        """A network nearer to the target, if possible within goal * scale, and its largest miss for each unknown.
-
-        The output layer is linear, so it is solved for. If `deep`, the hidden layer then moves by Levenberg-Marquardt steps,
-        with the output layer projected out (Golub and Pereyra, 1973; Kaufman, 1975). `note` hears each step's loss.
-        """
-        wanted, ridge = (target - self.base) / scale, goal / 100
-        best = _Fit(replace(self, scale=scale), s, wanted, ridge)
-        restraint, losses = 1.0, [best.loss]
-        while deep and goal < best.misses.max() < _WITHIN_REACH * goal and len(losses) <= _HIDDEN_STEPS:
-            move = damped_step(best.jacobian(), best.residual.T.flatten(), restraint * best.loss**0.5)
-            trial = _Fit(replace(best.network, hidden=best.network.hidden + move.view(2, -1)), s, wanted, ridge)
-            best, restraint = (trial, restraint / 4) if trial.loss < best.loss else (best, restraint * 8)
-            losses.append(best.loss)
-            note(best.loss / wanted.numel())
-            if len(losses) > 4 and losses[-1] > losses[-5] / 2:
-                break
-        return best.network, best.misses
-
 
 def features(s: Tensor, hidden: Tensor, gate: Tensor) -> Tensor:
     """What the output layer weighs, (points, width + 1), for one hidden layer or one for each point."""
@@ -66,17 +45,18 @@ def features(s: Tensor, hidden: Tensor, gate: Tensor) -> Tensor:
     return gate[:, None] * torch.nn.functional.pad(units, (0, 1), value=1.0)
 
 
-class _Fit:
-    """A hidden layer with its best output layer."""
+class Fit:
+    """A network whose output layer, which is linear, is the best for its hidden one. `goal` is the miss to aim at."""
 
-    def __init__(self, network: Perceptron, s: Tensor, wanted: Tensor, ridge: float) -> None:
-        self.s, self.features = s, network.features(s)
-        count = self.features.shape[1]
-        self.span, triangle = torch.linalg.qr(torch.cat([self.features, torch.diag(s.new_full((count,), ridge))]))
+    def __init__(self, network: Perceptron, s: Tensor, target: Tensor, goal: float) -> None:
+        self.s, self.target, self.goal, self.features = s, target, goal, network.features(s)
+        wanted, ridge = (target - network.base) / network.scale, goal / 100
+        penalty = torch.diag(s.new_full(self.features.shape[1:], ridge))
+        self.span, triangle = torch.linalg.qr(torch.cat([self.features, penalty]))
         output = torch.linalg.solve_triangular(triangle, self.span[: len(s)].T @ wanted, upper=True)
         self.network = replace(network, output=output)
         self.residual = torch.cat([self.features @ output - wanted, ridge * output])
-        self.misses, self.loss = self.residual[: len(s)].abs().amax(0), self.residual.square().sum().item()
+        self.misses, self.size = self.residual[: len(s)].abs().amax(0), self.residual.norm().item()
 
     def jacobian(self) -> Tensor:
         """Of the residual, unknown by unknown, in the slopes and biases, as the output layer follows them."""
@@ -85,3 +65,20 @@ class _Fit:
         direct = torch.nn.functional.pad(torch.cat([by_bias * x, by_bias], 1), (0, 0, 0, self.span.shape[1]))
         projected = direct - self.span @ (self.span.T @ direct)
         return (projected * self.network.output[:-1].T.repeat(1, 2)[:, None]).flatten(0, 1)
+
+
+def refined(fit: Fit, note: Callable[[float], None]) -> Fit:
+    """Move the hidden layer by Levenberg-Marquardt steps, and tell `note` each one's loss.
+
+    The output layer is projected out (Golub and Pereyra, 1973; Kaufman, 1975).
+    """
+    restraint, sizes = 1.0, [fit.size]
+    while fit.goal < fit.misses.max() < _WITHIN_REACH * fit.goal and len(sizes) <= _HIDDEN_STEPS:
+        move = damped_step(fit.jacobian(), fit.residual.T.flatten(), restraint * fit.size)
+        trial = Fit(replace(fit.network, hidden=fit.network.hidden + move.view(2, -1)), fit.s, fit.target, fit.goal)
+        fit, restraint = (trial, restraint / 4) if trial.size < fit.size else (fit, restraint * 8)
+        sizes.append(fit.size)
+        note(fit.size**2 / fit.target.numel())
+        if len(sizes) > 4 and sizes[-1] > 0.7 * sizes[-5]:
+            break
+    return fit

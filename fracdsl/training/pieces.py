@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fracdsl.training.outcome import Network, Settings
-from fracdsl.training.perceptron import Perceptron, features
+from fracdsl.training.perceptron import Fit, Perceptron, features, refined
 from fracdsl.training.window import Window
 
 WIDTH = 24
 STEPS = 50_000
+_LOOSEST = 1e-3  # beyond this tolerance, a first-order estimate of the error means little
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Effort:
     @staticmethod
     def of(settings: Settings) -> "Effort":
         random = torch.Generator().manual_seed(settings.seed)
-        return Effort(settings.tolerance, settings.width or WIDTH, settings.iterations or STEPS, random)
+        return Effort(min(settings.tolerance, _LOOSEST), settings.width or WIDTH, settings.iterations or STEPS, random)
 
     @property
     def spent(self) -> bool:
@@ -45,6 +46,16 @@ class Effort:
 
     def fresh(self, base: Tensor, window: Window) -> Perceptron:
         return Perceptron.fresh(base, window.first, self.width, self.random)
+
+    def trained(
+        self, network: Perceptron, window: Window, target: Tensor, scale: Tensor, tolerance: float, *, deep: bool
+    ) -> tuple[Perceptron, Tensor]:
+        """A network nearer to the target at the samples, and what it misses. Only `deep` moves the hidden layer."""
+        # A little is left to spare, since the next target will differ slightly.
+        fit = Fit(replace(network, scale=scale), window.grid.samples, target, 0.7 * tolerance)
+        if deep:
+            fit = refined(fit, self.losses.append)
+        return fit.network, fit.misses
 
 
 def values_at(windows: Sequence[Window], values: Sequence[Tensor], t: Tensor) -> Tensor:
@@ -91,7 +102,9 @@ class WindowedNetwork(Network):
 
     def forward(self, points: Tensor) -> Tensor:
         t, edges = points[:, 0].to(self.spans).contiguous(), self.edges
-        k = torch.bucketize(t, edges[1:-1])
+        # A point that is a jump's own time but for rounding lies before it: just after, the solution is steep.
+        rounding = 4 * torch.finfo(t.dtype).eps
+        k = torch.bucketize(t - rounding * t.abs(), edges[1:-1])
         origin, low, high, power, _ = self.spans[k].unbind(1)
         first, offset = low == 0, torch.minimum((t - origin).clamp(min=low), high + (high - low) / 1000)
         # Each clock gets harmless arguments where the other one holds.
@@ -100,5 +113,5 @@ class WindowedNetwork(Network):
         s = torch.where(first, share**power, since.log1p() / length.log1p())
         units = features(s, self.hidden[k], torch.where(first, s, 1))
         y = self.bases[k] + self.scales[k] * (units[:, None] @ self.output[k])[:, 0]
-        slack = 8 * torch.finfo(t.dtype).eps * edges.abs().max()
+        slack = 2 * rounding * edges.abs().max()
         return torch.where(((t >= edges[0] - slack) & (t <= edges[-1] + slack))[:, None], y, math.nan)

@@ -32,10 +32,10 @@ class Problem:
         self.length = last - first
         self.power = self.orders.min().item()
         # A Riemann-Liouville term makes f, and even unknowns, infinite at the start. Starting its clock this much
-        # earlier keeps them finite, and changes the states by some 1e-13.
+        # earlier keeps them finite, and changes the states by some 1e-12.
         self.lead = 0.0
-        if hasattr(residual, "singularity"):
-            self.lead = self.length * 10 ** max(-13 / (1 - residual.singularity().item()), -250)
+        if hasattr(residual, "onset"):
+            self.lead = self.length * 10 ** (-12 / max(residual.onset().item(), 0.05))
 
     def stretches(self) -> list[Window]:
         """One window from each knot to the next."""
@@ -97,11 +97,15 @@ def term_sizes(y: Tensor, f: Tensor, slope: Tensor) -> Tensor:
     return (f.abs() + (slope.abs() @ y.abs()[..., None])[..., 0]).amax(0)
 
 
-def noise_floor(sources: Tensor, reach: Tensor, y: Tensor, f: Tensor, slope: Tensor, tolerance: float) -> Tensor:
-    """The size below which an unknown cannot be held to the tolerance, for the rounding of what it is summed from.
-
-    `reach` is I^a of 1. Nothing here is an absolute number, so the units do not matter.
-    """
+def summands(sources: Tensor, reach: Tensor, y: Tensor, f: Tensor, slope: Tensor) -> Tensor:
+    """The size of what each unknown is summed from, whose rounding it inherits. `reach` is I^a of 1."""
     stiffness = slope.diagonal(dim1=1, dim2=2).abs().amin(0)
-    summands = (sources + reach * term_sizes(y, f, slope)) / (1 + reach * stiffness)
-    return (summands * max(1e-13 / tolerance, tolerance)).clamp(min=1e-290)
+    return (sources + reach * term_sizes(y, f, slope)) / (1 + reach * stiffness)
+
+
+def noise_floor(summed: Tensor, tolerance: float) -> Tensor:
+    """The size below which an unknown cannot be held to the tolerance. No absolute number enters, so no unit does.
+
+    Besides rounding, the linearised equations leave out the square of the other unknowns' errors.
+    """
+    return (summed * max(1e-13 / tolerance, tolerance)).clamp(min=1e-290)

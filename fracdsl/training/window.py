@@ -39,8 +39,11 @@ class Grid:
         return self._chebyshev(s) @ self.to_chebyshev
 
     def roughness(self, values: Tensor) -> Tensor:
-        """The polynomial's last coefficients: about how far it is from the function that it passes through."""
-        return (self.to_chebyshev[-4:] @ values).abs().amax(0)
+        """About how far the polynomial is from a function that it passes through.
+
+        At a kink the coefficients fall slowly, so that all the missing ones add up to many times the last.
+        """
+        return NODES * (self.to_chebyshev[-4:] @ values).abs().amax(0)
 
 
 grid_on = cache(Grid)

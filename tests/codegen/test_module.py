@@ -98,7 +98,7 @@ def slope_by_differences(residual, trial):
         "t in [0, 3]\np = 0.8\nD^0.7 y = 2 if mod(t, p) < 0.2 else 0\ny(0) = 1",
         "t in [0, 3]\np = 0.6\nD^0.7 y = sign(sin(t/p))\ny(0) = 1",
         "t in [0, 3*p]\np = 0.6\nD^0.7 y = -y\ny(3*p) = 1",
-        "t in [0, 3]\np = 0.6\nr = sqrt(y - 0.5)\nD^0.7 y = p*r*r if y > 0.5 else 1 if y > 0.2 else (0.3 - y)^p\ny(0) = 1",
+        "t in [0, 3]\np = 0.6\nr = sqrt(y - 0.5)\ny' = p*r if y > 0.5 else 1 if y > 0.2 else (0.3 - y)^p\ny(0) = 1",
     ],
     ids=["order", "start", "jump", "period", "roots", "interval", "branches not taken"],
 )

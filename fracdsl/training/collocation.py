@@ -1,0 +1,72 @@
+"""A boundary value problem at the nodes of all windows, as one system. Shooting would be unstable across a layer."""
+
+import torch
+from torch import Tensor
+
+from fracdsl.diagnostics import failure
+from fracdsl.training.history import whole_integral
+from fracdsl.training.linearisation import Factors, integrated, newton_matrix
+from fracdsl.training.pieces import values_at
+from fracdsl.training.problem import Problem
+from fracdsl.training.window import NODES, Window
+
+_MOST_VALUES = 5000  # nodes times unknowns: the side of the dense matrix
+
+
+class Collocation:
+    """The equations and the far conditions. A vector holds y at the nodes, then the start values that are open."""
+
+    def __init__(self, problem: Problem, windows: list[Window]) -> None:
+        count, orders = NODES * len(windows), problem.orders
+        if count * len(orders) > _MOST_VALUES:
+            message = f"this boundary value problem needs more than the limit of {_MOST_VALUES:,} values at once"
+            raise failure("training-failed", message, "raise --tolerance, or use `solve`")
+        self.problem, self.windows, self.open = problem, windows, problem.start.isnan().nonzero()[:, 0]
+        self.integral = whole_integral(problem.length, orders, windows)
+        self._columns, points, values = map(list, zip(*problem.boundary, strict=True))
+        identities = torch.eye(count, dtype=orders.dtype, device=orders.device).split(NODES)
+        self._values, self._reading = orders.new_tensor(values), orders.new_zeros(len(points), count, len(orders))
+        self._reading[range(len(points)), :, self._columns] = values_at(windows, identities, orders.new_tensor(points))
+
+    def vector(self, y: Tensor, start: Tensor) -> Tensor:
+        return torch.cat([y.flatten(), start[self.open]])
+
+    def parts(self, vector: Tensor) -> tuple[Tensor, Tensor]:
+        """y as (window, node, unknown), and all start values."""
+        y, chosen = vector.split([len(vector) - len(self.open), len(self.open)])
+        return y.view(len(self.windows), NODES, -1), self.problem.start.index_put((self.open,), chosen)
+
+    def residual(self, vector: Tensor) -> Tensor:
+        values, start = self.parts(vector)
+        y, each = values.flatten(0, 1), zip(self.windows, values, strict=True)
+        f = torch.cat([self.problem.rhs(window, window.offsets(window.grid.nodes), own, start) for window, own in each])
+        inner = y - start - integrated(self.integral, f)
+        return torch.cat([inner.flatten(), (self._reading * y).sum((1, 2)) - self._values])
+
+    def target(self, vector: Tensor) -> Tensor:
+        """Linearise at `vector`, and return it less its error. The linearisation stays, in `f` and `slope`."""
+        values, start = self.parts(vector)
+        found = [self.problem.linearised(window, own, start) for window, own in zip(self.windows, values, strict=True)]
+        y, self.f, self.slope = (torch.cat(part) for part in zip(*found, strict=True))
+        vector, size = self.vector(y, start), y.numel()
+        residual = self.residual(vector)
+        units = (y.abs() + residual[:size].view(y.shape).abs()).amax(0)
+        units[self._columns] += self._values.abs()
+        matrix = torch.nn.functional.pad(newton_matrix(self.integral, self.slope), (0, len(self.open)) * 2)
+        matrix[size:, :size] = self._reading.flatten(1)
+        # By differences, since a D_RL term holds the start value.
+        for k, column in enumerate(self.open.tolist()):
+            nudged, nudge = vector.clone(), 1e-4 * (units[column].item() or units.max().item() or 1)
+            nudged[size + k] += nudge
+            matrix[:, size + k] = (self.residual(nudged) - residual) / nudge
+        self._factors = Factors(matrix, self.vector(units.expand_as(y), units))
+        return vector - self._factors.solved(residual)
+
+    def damped(self, vector: Tensor, target: Tensor, scale: Tensor) -> Tensor:
+        """The longest step towards the target that lessens the error: Deuflhard's natural monotonicity test."""
+        step, units = target - vector, self.vector(scale.repeat(NODES * len(self.windows)), scale)
+        for halvings in range(12):
+            trial = vector + step / 2**halvings
+            if (self._factors.solved(self.residual(trial)) / units).norm() <= (step / units).norm():
+                break
+        return trial

@@ -1,0 +1,56 @@
+import os
+
+import pytest
+import torch
+
+import fracdsl
+
+MODEL = "t in [0, 1]; D^0.5 y = -y; y(0) = 1"
+POINTS = torch.linspace(0, 1, 7, dtype=torch.float64)[:, None]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    fracdsl.train(fracdsl.parse(MODEL), save=tmp_path / "net.pt")
+    return tmp_path / "net.pt"
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "series", "degree": 3}, {"recipe": "paper", "iterations": 2}])
+def test_each_kind_of_network_comes_back_the_same(options, tmp_path):
+    result = fracdsl.train(fracdsl.parse(MODEL), save=tmp_path / "net.pt", **options)
+    network = fracdsl.load_network(tmp_path / "net.pt")
+    assert torch.equal(network(POINTS), result.network(POINTS))
+    assert sum(weights.numel() for weights in network.parameters() if weights.requires_grad) == result.weights
+    assert torch.load(tmp_path / "net.pt", weights_only=True)["model"] == MODEL
+
+
+def test_code_in_a_file_is_never_run(tmp_path):
+    class Folder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"format": "fracdsl network", "version": 1, "kind": Folder()}, tmp_path / "net.pt")
+    with pytest.raises(fracdsl.ModelError, match="more than tensors"):
+        fracdsl.load_network(tmp_path / "net.pt")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"version": 2}, "version 2"),
+        ({"format": None}, "not written by"),
+        ({"kind": "Path"}, "do not fit"),
+        ({"shape": {"windows": 10**12, "width": 24, "unknowns": 1}}, "do not fit"),
+    ],
+)
+def test_a_file_that_does_not_fit_is_refused(saved, change, words):
+    torch.save(torch.load(saved, weights_only=True) | change, saved)
+    with pytest.raises(fracdsl.ModelError, match=words):
+        fracdsl.load_network(saved)
+
+
+def test_a_file_cut_short_is_refused(saved):
+    saved.write_bytes(saved.read_bytes()[:300])
+    with pytest.raises(fracdsl.ModelError, match="damaged"):
+        fracdsl.load_network(saved)
