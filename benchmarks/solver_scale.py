@@ -19,6 +19,8 @@ from scipy.special import erfcx
 
 import fracdsl
 
+PULSE = "t in [0, 100]; stop = 2; D^0.7 y = (1 if t < stop else 0) - y; y(0) = 0"  # its parameter moves a jump
+
 
 def least(work: Callable[[], object], seconds: float = 0.3) -> tuple[float, float]:
     """The least CPU and wall time of as many runs as fit."""
@@ -46,12 +48,12 @@ def whole_process(*arguments: str) -> str:
 
 def new_values() -> None:
     print("A value never seen before, over a repeated solve")
-    cases = {"relaxation": ("k", "alpha"), "sir": ("beta", "alpha"), "alzheimer": ("α", "σ"), "dosing": None}
+    cases = {"relaxation": ("k", "alpha"), "sir": ("beta", "alpha"), "alzheimer": ("α", "σ"), "pulse": ("stop",)}
     for name, parameters in cases.items():
-        model = fracdsl.load(name)
+        model = fracdsl.parse(PULSE) if name == "pulse" else fracdsl.load(name)
         repeated, wall = least(partial(fracdsl.solve, model))
         print(f"  {name}: {1e3 * repeated:.3f} ms CPU, {1e3 * wall:.3f} ms wall", end="")
-        for parameter in parameters or model.spec.parameters:
+        for parameter in parameters:
             values = ({parameter: model.values[parameter] * (1 - 1e-7 * k)} for k in count(1))
             cpu, _ = least(lambda model=model, values=values: fracdsl.solve(model.set(next(values))))
             print(f"; new {parameter} {cpu / repeated:.2f}×", end="")

@@ -118,14 +118,19 @@ class Vectorized:
     def of(tape: Tape, inputs: Sequence[int], results: Sequence[int]) -> "Vectorized":
         return Vectorized(tape.finish(results), np.array(inputs, np.intp), np.array(results, np.intp))
 
-    def __call__(self, points: ArrayLike, constants: ArrayLike = ()) -> np.ndarray:
+    def prepared(self, constants: Sequence[float] | np.ndarray) -> tuple[Code, np.ndarray]:
+        """The code with these values of the constants, and registers for it."""
+        instructions, bounds, numbers, registers = self.code
+        numbers = numbers.copy()
+        numbers[: len(constants)] = constants
+        return Code(instructions, bounds, numbers, registers), np.empty((registers, WIDTH))
+
+    def __call__(self, points: ArrayLike, constants: Sequence[float] | np.ndarray = ()) -> np.ndarray:
         rows = np.require(points, float, ["C", "W"])
         if rows.ndim != 2 or rows.shape[1] != len(self.inputs):
             raise ValueError(f"expected an array of shape (m, {len(self.inputs)}), not {rows.shape}")
-        numbers, out = self.code.numbers.copy(), np.empty((len(rows), len(self.results)))
-        numbers[: np.size(constants)] = constants
-        registers = np.empty((self.code.registers, WIDTH))
-        run_rows(self.code._replace(numbers=numbers), registers, self.inputs, self.results, rows, out)
+        out = np.empty((len(rows), len(self.results)))
+        run_rows(*self.prepared(constants), self.inputs, self.results, rows, out)
         return out
 
 

@@ -31,9 +31,10 @@ def entry(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-def _compiled(function: Any, **options: bool) -> Any:
+def _compiled(function: Any, **options: Any) -> Any:
     # Kernels allocate nothing, so they do without reference counts, which would cost more than their arithmetic.
-    compiled = numba.njit(function, error_model="numpy", no_cfunc_wrapper=True, _nrt=False, **options)
+    options |= {"no_cfunc_wrapper": True, "_nrt": False}
+    compiled = numba.njit(function, error_model="numpy", **options)
     _SOURCES[compiled] = files = {function.__code__.co_filename}
     homes = (__package__, function.__module__.rpartition(".")[0])
     for used in function.__globals__.values():
@@ -55,7 +56,11 @@ class _Notice(event.Listener):
     def on_start(self, started: event.Event) -> None:
         if not self.given and started.data["dispatcher"] in _SOURCES:
             self.given = True
-            print("fracdsl: compiling the solver; this happens once after an install", file=sys.stderr, flush=True)
+            print(
+                "fracdsl: compiling the solver, which takes some seconds; it is kept for later runs",
+                file=sys.stderr,
+                flush=True,
+            )
 
     def on_end(self, ended: event.Event) -> None:
         pass

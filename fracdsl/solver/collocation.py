@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from fracdsl.codegen.lanes import WIDTH
-from fracdsl.solver.jumps import merged
+from fracdsl.solver.crossings import merged
 from fracdsl.solver.mesh import Mesh, floored_sizes
 from fracdsl.solver.radau import NODES
 from fracdsl.solver.segments import END, OPENING, ORIGIN, Problem
@@ -22,10 +22,10 @@ GRADED = np.r_[4.0 ** np.arange(-5, -1), 0.15, 0.3, 0.5]  # the first mesh, from
 def collocate(problem: Problem, guess: np.ndarray, rtol: float, atol: float) -> Polynomials | None:
     """The solution, from a guess of the start values; None where none is found on a mesh that fits."""
     system = problem.system
-    ends = np.array(system.require())
-    points = np.array([condition.point for condition in system.boundary])
+    ends = system.require()
+    points, reach = [condition.point for condition in system.boundary], (ends[1] - ends[0]) * GRADED
     fixed = merged(ends, problem.segments[:, END], points)
-    edges = merged(ends, fixed, ends[0] + np.ptp(ends) * GRADED, ends[1] - np.ptp(ends) * GRADED)
+    edges = np.array(merged(ends, fixed, ends[0] + reach, ends[1] - reach))
     starts = problem.segments[problem.segments[:, OPENING] > 0, ORIGIN]
     found, failures, smoothly = _lines(system, guess, edges), 0, False
     while len(edges) * WIDTH * len(guess) <= MOST_UNKNOWNS / (2 if smoothly else 1) and failures < 3:
@@ -49,7 +49,7 @@ def collocate(problem: Problem, guess: np.ndarray, rtol: float, atol: float) -> 
         finer = merged(ends, edges, *(_splits(edges[k], edges[k + 1], errors[k], edges[k] in starts) for k in worst))
         if len(finer) == len(edges):
             break
-        edges, smoothly = finer, min(system.orders) < 1 and (smoothly or solved is not None)
+        edges, smoothly = np.array(finer), min(system.orders) < 1 and (smoothly or solved is not None)
     return None
 
 

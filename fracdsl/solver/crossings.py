@@ -1,33 +1,47 @@
 """Where a function of time turns, and where it crosses a level. `cuts` are sorted, and include the interval's ends."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-Curve = Callable[[np.ndarray], np.ndarray]
-MOST_CROSSINGS = 1_000_000
-ROUNDING = 2.0**-48
+from fracdsl.codegen.evaluator import Vectorized, run
+from fracdsl.codegen.instructions import Code
+from fracdsl.codegen.jit import entry, kernel
+from fracdsl.codegen.lanes import spread, store
+
+ROUNDING = 2.0**-48  # relative to a time: nearer than this to a jump, either side's value may turn up
 
 
-class TooMany(Exception):
-    pass
+class Curve(NamedTuple):
+    function: Vectorized  # of the time alone
+    constants: list[float]
+
+    def __call__(self, times: np.ndarray) -> np.ndarray:
+        return self.function(times.reshape(-1, 1), self.constants).reshape(times.shape)
 
 
-def _inside(cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The ends of each piece, moved inwards, to where a jump at a cut is on the piece's own side."""
-    margins = ROUNDING * np.abs(cuts) + 1e-30 * (cuts[-1] - cuts[0])
-    return cuts[:-1] + margins[:-1], cuts[1:] - margins[1:]
+def merged(ends: Sequence[float], *times: Iterable[float]) -> list[float]:
+    """The ends, and between them all `times`, sorted, less those that only rounding sets apart from another."""
+    found, last = [ends[0]], ends[1] - 4 * ROUNDING * abs(ends[1])
+    for time in sorted(chain(*times)):
+        if found[-1] + 4 * ROUNDING * abs(time) < time < last:
+            found.append(time)
+    return [*found, ends[1]]
 
 
-def turning_points(curve: Curve, cuts: np.ndarray) -> np.ndarray:
+def turning_points(curve: Curve, cuts: Sequence[float]) -> list[float]:
     """The maxima and minima that samples show, where `curve` is made of parts that are monotone between the cuts."""
-    lefts, rights = _inside(cuts)
+    margins = ROUNDING * np.abs(cuts) + 1e-30 * (cuts[-1] - cuts[0])
+    lefts, rights = (cuts + margins)[:-1], (cuts - margins)[1:]
     count = max(8, 2048 // len(lefts))
     near = np.geomspace(1e-14, 0.5, min(count, 256))
-    shares = np.unique(np.r_[np.linspace(0, 1, count), near, 1 - near])
-    grid = lefts[:, None] + (rights - lefts)[:, None] * shares
+    grid = lefts[:, None] + (rights - lefts)[:, None] * np.unique(np.r_[np.linspace(0, 1, count), near, 1 - near])
     values = curve(grid)
-    rises = np.diff(values)
+    with np.errstate(all="ignore"):
+        rises = np.diff(values)
     piece, at = np.nonzero(np.abs(rises) > 1e-13 * np.abs(values[:, 1:]))
     signs = np.sign(rises[piece, at])
     (turns,) = np.nonzero((signs[1:] != signs[:-1]) & (piece[1:] == piece[:-1]))
@@ -35,40 +49,54 @@ def turning_points(curve: Curve, cuts: np.ndarray) -> np.ndarray:
     for _ in range(14 if len(turns) else 0):
         best = np.argmax(signs[turns, None] * curve(np.linspace(low, high, 9, axis=1)[:, 1:-1]), axis=1)
         low, high = low + (high - low) * best / 8, low + (high - low) * (best + 2) / 8
-    return (low + high) / 2
+    return ((low + high) / 2).tolist()
 
 
-def crossings(curve: Curve, cuts: np.ndarray, period: float = 0) -> np.ndarray:
-    """Where `curve`, which is monotone between the cuts, passes 0, or any multiple of `period`."""
-    ends = np.column_stack(_inside(cuts)).ravel()
-    values = curve(ends)
-    bands = np.floor(values / period) if period else np.sign(values)
-    counts = np.nan_to_num(np.abs(np.diff(bands)), posinf=MOST_CROSSINGS + 1)
-    at_cuts = cuts[1:-1][counts[1::2] > 0]
-    counts = counts[::2] if period else bands[::2] * bands[1::2] < 0
-    if counts.sum() > MOST_CROSSINGS:
-        raise TooMany
-    piece = 2 * np.repeat(np.arange(len(counts)), counts.astype(int))
-    if not len(piece):
-        return at_cuts
-    rank = np.arange(len(piece)) - np.searchsorted(piece, piece)
-    levels = period * (np.minimum(bands[piece], bands[piece + 1]) + 1 + rank)
-    return np.r_[at_cuts, _roots(curve, levels, ends[piece], ends[piece + 1], values[piece + 1] - values[piece])]
+def crossings(curve: Curve, cuts: Sequence[float], period: float, most: int) -> list[float] | None:
+    """Where `curve`, which is monotone between the cuts, passes 0, or any multiple of a `period` other than 0.
+
+    None if that happens more than `most` times.
+    """
+    function, found = curve.function, np.empty(most)
+    code, registers = function.prepared(curve.constants)
+    count = _cross(code, registers, function.inputs[0], function.results[0], np.array(cuts), period, found)
+    return found[:count].tolist() if count <= most else None
 
 
-def _roots(curve: Curve, levels: np.ndarray, low: np.ndarray, high: np.ndarray, rise: np.ndarray) -> np.ndarray:
-    """Chords, which are exact where the curve is a line; then bisection for the rest."""
-    roots = low
-    for _ in range(3):
-        roots = np.clip(roots - (curve(roots) - levels) * (high - low) / rise, low, high)
-    margins = ROUNDING / 4 * np.abs(roots) + 1e-30 * (high - low)
-    rest = ~((curve(roots - margins) - levels) * (curve(roots + margins) - levels) < 0)
-    low, high, levels, rising = low[rest], high[rest], levels[rest], rise[rest] > 0
-    for _ in range(150):
-        middle = (low + high) / 2
-        if not np.any((low < middle) & (middle < high)):
-            break
-        before = (curve(middle) < levels) == rising
-        low, high = np.where(before, middle, low), np.where(before, high, middle)
-    roots[rest] = high
-    return roots
+@kernel
+def _value(code: Code, registers: np.ndarray, variable: int, result: int, time: float) -> float:
+    store(registers, variable, spread(time))
+    run(code.instructions, code.bounds[1], code.bounds[-1], code.numbers, registers)
+    return registers[result, 0]
+
+
+@entry
+def _cross(
+    code: Code, registers: np.ndarray, variable: int, result: int, cuts: np.ndarray, period: float, found: np.ndarray
+) -> int:
+    """Bisect down to neighbouring doubles. A band is the whole number of periods in a value, or else its sign."""
+    run(code.instructions, code.bounds[0], code.bounds[1], code.numbers, registers)
+    count, band, least = 0, math.nan, 1e-30 * (cuts[-1] - cuts[0])
+    for piece in range(len(cuts) - 1):
+        left = cuts[piece] + ROUNDING * abs(cuts[piece]) + least
+        right = cuts[piece + 1] - ROUNDING * abs(cuts[piece + 1]) - least
+        first, last = _value(code, registers, variable, result, left), _value(code, registers, variable, result, right)
+        first, last = (np.floor(first / period), np.floor(last / period)) if period else (np.sign(first), np.sign(last))
+        levels = abs(last - first) if period else 1.0 * (first * last < 0)
+        at_cut, band = abs(first - band) > 0, last
+        if count + at_cut + levels > len(found):
+            return len(found) + 1
+        if at_cut:
+            found[count] = cuts[piece]
+            count += 1
+        for rank in range(int(levels) if levels > 0 else 0):
+            level, low, high = period * (min(first, last) + 1 + rank), left, right
+            while low < (low + high) / 2 < high and high - low > least:
+                value = _value(code, registers, variable, result, (low + high) / 2)
+                if (value - level) * (last - first) < 0:
+                    low = (low + high) / 2
+                else:
+                    high = (low + high) / 2
+            found[count] = high
+            count += 1
+    return count

@@ -14,9 +14,9 @@ from sympy import Expr
 
 from fracdsl import functions
 from fracdsl.codegen.evaluator import vectorize
-from fracdsl.diagnostics import bad_input
+from fracdsl.diagnostics import ModelError, bad_input
 from fracdsl.expressions import names_in, nodes, substitute
-from fracdsl.solver.crossings import ROUNDING, Curve, TooMany, crossings, turning_points
+from fracdsl.solver.crossings import Curve, crossings, merged, turning_points
 from fracdsl.system import ELAPSED, Form, System
 
 MOST_JUMPS = 100_000
@@ -26,18 +26,17 @@ _PERIODIC = (sympy.sin, sympy.cos, functions.Tan)
 _STEEP = (sympy.exp, sympy.cosh, sympy.sinh, sympy.tanh, sympy.atan, sympy.erf, functions.Erfc, functions.Tan)
 _MIND_ZERO = (*_STEEP, sympy.Pow, sympy.log, functions.Sign, functions.Abs)  # they turn, jump or are steepest there
 _WINDING = (functions.Gamma, functions.MittagLeffler)
-_NONE = np.empty(0)
 
 
 class Timeline(NamedTuple):
-    jumps: np.ndarray
-    landmarks: np.ndarray  # where a smooth pulse may peak: a step must end there
+    jumps: list[float]
+    landmarks: list[float]  # where a smooth pulse may peak: a step must end there
     steep: bool  # whether f can change on a scale of its own, which a long first step could miss
 
 
 def jump_times(system: System) -> np.ndarray:
     """The times inside the interval at which the right side is not smooth."""
-    return timeline(system).jumps
+    return np.array(timeline(system).jumps)
 
 
 def timeline(system: System, scheduled: tuple[str, ...] = ()) -> Timeline:
@@ -49,8 +48,16 @@ class _Level(NamedTuple):
     """A function of time whose crossings matter to a node."""
 
     curve: Expr
-    period: float = 0
+    period: float = 0.0
     compound: bool = False  # of several parts that vary, so it may turn where none of them does
+
+
+class _Part(NamedTuple):
+    """How a node adds to the cuts of its arguments."""
+
+    levels: list[_Level]
+    turns_at_zero: bool  # as |t| and t² do, which needs no search
+    is_compound: bool
 
 
 class _Survey:
@@ -76,21 +83,20 @@ class _Survey:
         self.timed = timed
         known = timed - unknown
         everything = [node for node in parts if node in timed]
-        self.switches = [node for node in everything if node in known and isinstance(node, _SWITCHES)]
+        switches = [node for node in everything if node in known and isinstance(node, _SWITCHES)]
         steep = [node for node in everything if self._is_steep(node, known)]
-        self.switched = set(nodes(self.switches))
+        self.switched = set(nodes(switches))
         self.steep = [node for node in nodes(steep) if node in known]
         self.is_steep = bool(steep) or any(isinstance(node, functions.MittagLeffler) for node in everything)
-        self.parts = [node for node in nodes(self.switches + self.steep) if node in known]
-        self.levels = {node: self._levels(node) for node in self.parts}
-        curves = [level.curve for found in self.levels.values() for level in found]
-        curves += [node for node in self.parts if self._is_compound(node)]
+        self.parts = {node: self._part(node) for node in nodes(switches + self.steep) if node in known}
+        curves = [level.curve for part in self.parts.values() for level in part.levels]
+        curves += [node for node, part in self.parts.items() if part.is_compound]
         self.curves = {}
         for curve in curves:
             symbols = [node for node in nodes([curve]) if node.is_Symbol and node != self.variable]
             self.curves[curve] = vectorize([curve], [self.variable], symbols), [symbol.name for symbol in symbols]
         self.names = sorted({name for _, names in self.curves.values() for name in names})
-        self.last: tuple[object, Timeline] = None, Timeline(_NONE, _NONE, self.is_steep)
+        self.last: tuple[object, Timeline] = None, Timeline([], [], self.is_steep)
 
     def _is_steep(self, node: Expr, known: set[Expr]) -> bool:
         if node.is_Pow:
@@ -98,6 +104,10 @@ class _Survey:
             return node.exp in self.timed or not (gentle or node.base == self.variable)
         # A switch that a state decides may be passed only at the peak of its other side.
         return isinstance(node, _STEEP) or (isinstance(node, _SWITCHES) and node not in known)
+
+    def _part(self, node: Expr) -> _Part:
+        turns_at_zero = isinstance(node, _MIND_ZERO) and self._is_monomial(node.args[0])
+        return _Part([] if turns_at_zero else self._levels(node), turns_at_zero, self._is_compound(node))
 
     def _is_compound(self, node: Expr) -> bool:
         if isinstance(node, (*_SWITCHES, functions.Stepwise, functions.Cases)):
@@ -116,63 +126,54 @@ class _Survey:
             both = [all(self.variable in set(nodes([side])) for side in pair) for pair in pairs]
             return [_Level(a - b, compound=compound) for (a, b), compound in zip(pairs, both, strict=True)]
         if isinstance(node, functions.Mod):
-            return [_Level(node.args[0] / node.args[1], 1, node.args[1] in self.timed)]
+            return [_Level(node.args[0] / node.args[1], 1.0, node.args[1] in self.timed)]
         if isinstance(node, functions.Floor):
-            return [_Level(node.args[0], 1)]
+            return [_Level(node.args[0], 1.0)]
         if isinstance(node, _PERIODIC):
             return [_Level(node.args[0], math.pi / 2)]
-        if isinstance(node, _MIND_ZERO) and node.args[0] in self.timed and not self._is_monomial(node.args[0]):
+        if isinstance(node, _MIND_ZERO) and node.args[0] in self.timed:
             return [_Level(node.args[0])]
         return []
 
     def at(self, system: System) -> Timeline:
-        if not self.parts or system.interval[1] is None:
-            return Timeline(_NONE, _NONE, self.is_steep)
-        values = system.model.nominal()
-        key = (system.interval, [values[name] for name in self.names])
-        last = self.last
+        start, end = system.interval
+        if not self.parts or end is None:
+            return Timeline([], [], self.is_steep)
+        values, last = system.model.nominal(), self.last
+        key = (start, end, [values[name] for name in self.names])
         if last[0] != key:
-            with np.errstate(all="ignore"):
-                self.last = last = key, self._timeline(np.array(system.interval), values)
+            self.last = last = key, self._timeline([start, end], values)
         return last[1]
 
     def _curve(self, expr: Expr, values: Mapping[str, float]) -> Curve:
         function, names = self.curves[expr]
-        constants = [values[name] for name in names]
-        return lambda times: function(times.reshape(-1, 1), constants).reshape(times.shape)
+        return Curve(function, [values[name] for name in names])
 
-    def _timeline(self, ends: np.ndarray, values: Mapping[str, float]) -> Timeline:
-        too_many = bad_input("limit", f"the model has more jump times than the limit of {MOST_JUMPS:,}")
-        cuts: dict[Expr, np.ndarray] = {}
-        jumps = []
-        for node in self.parts:
-            inherited = merged(ends, *(cuts[arg] for arg in node.args if arg in cuts))
-            found = [np.zeros(1)] if isinstance(node, _MIND_ZERO) and self._is_monomial(node.args[0]) else []
-            try:
-                for level in self.levels[node]:
-                    curve, pieces = self._curve(level.curve, values), merged(ends, inherited, *found)
-                    if level.compound:
-                        pieces = merged(ends, pieces, turning_points(curve, pieces))
-                    found.append(crossings(curve, pieces, level.period))
-            except TooMany:
-                if node in self.switched:
-                    raise too_many from None
-            cuts[node] = merged(ends, inherited, *found)
-            if isinstance(node, _SWITCHES):
-                jumps += found
-            if self._is_compound(node):
-                cuts[node] = merged(ends, cuts[node], turning_points(self._curve(node, values), cuts[node]))
-        inner = merged(ends, *jumps)[1:-1]
-        if len(inner) > MOST_JUMPS:
-            raise too_many
-        return Timeline(inner, merged(ends, *(cuts[node] for node in self.steep))[1:-1], self.is_steep)
+    def _timeline(self, ends: list[float], values: Mapping[str, float]) -> Timeline:
+        cuts: dict[Expr, list[float]] = {}
+        jumps: list[float] = []
+        for node, (levels, turns_at_zero, is_compound) in self.parts.items():
+            inherited = list({time for arg in node.args for time in cuts.get(arg, ())})
+            found = [0.0] if turns_at_zero else []
+            for level in levels:
+                curve, pieces = self._curve(level.curve, values), merged(ends, inherited, found)
+                if level.compound:
+                    pieces = merged(ends, pieces, turning_points(curve, pieces))
+                # A sine is cut twice as often as it changes sign. Without a switch, too many cuts are merely dropped.
+                crossed = crossings(curve, pieces, level.period, 3 * MOST_JUMPS)
+                if crossed is None and node in self.switched:
+                    raise _too_many()
+                found += crossed or []
+            jumps += found if isinstance(node, _SWITCHES) else []
+            cuts[node] = found + inherited
+            if is_compound:
+                pieces = merged(ends, cuts[node])
+                cuts[node] = pieces + turning_points(self._curve(node, values), pieces)
+        jumps = merged(ends, jumps)[1:-1]
+        if len(jumps) > MOST_JUMPS:
+            raise _too_many()
+        return Timeline(jumps, merged(ends, *(cuts[node] for node in self.steep))[1:-1], self.is_steep)
 
 
-def merged(ends: np.ndarray, *times: np.ndarray) -> np.ndarray:
-    """The ends, and between them all `times`, sorted, less those that only rounding sets apart from another."""
-    if not times:
-        return ends
-    inner = np.sort(np.concatenate(times))
-    inner = inner[(inner > ends[0]) & (inner < ends[1] - 4 * ROUNDING * abs(ends[1]))]
-    distinct = np.diff(inner, prepend=ends[0]) > 4 * ROUNDING * np.abs(inner)
-    return np.concatenate([ends[:1], inner[distinct], ends[1:]])
+def _too_many() -> ModelError:
+    return bad_input("limit", f"the model has more jump times than the limit of {MOST_JUMPS:,}")

@@ -85,7 +85,7 @@ class Mesh:
         )
 
     def _matrix(self, x: np.ndarray) -> np.ndarray:
-        values, start, field = self._split(x)
+        values, _, field = self._split(x)
         count, nodes = values.shape
         slopes = np.zeros((nodes, count + field.hubs, count + field.hubs))
         slopes[:, field.rows, field.columns] = field.linearised(values.T)[1]

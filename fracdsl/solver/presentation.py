@@ -1,7 +1,7 @@
 """A solution for a person: verdicts, a short table and a figure."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,6 @@ from fracdsl.display.figures import MOST_PANELS, label, panels, shared_legend
 from fracdsl.solver.settings import METHODS
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from fracdsl.solver.solution import Solution
@@ -64,7 +63,7 @@ def _verdicts(solution: "Solution") -> Iterator[Verdict]:
         name = max(solution.distance, key=solution.distance.__getitem__)
         other = "a solve at a tighter tolerance" if settings.method == "radau" else "the adaptive solution"
         size = Math(digits(solution.distance[name], 2)) if solution.distance[name] else "within rounding"
-        reason = (f"From {other}", (", over the size of ", Math(name)) if solution.distance[name] else "")
+        reason: Words = (f"From {other}", (", over the size of ", Math(name)) if solution.distance[name] else "")
         yield Verdict("Distance", size, "bad" if solution.comparison.warnings else "good", reason)
     for name, error in list(solution.error.items())[:MOST_COLUMNS]:
         reason = ("The largest distance of ", Math(name), " from the exact solution")
@@ -84,15 +83,16 @@ def _figure(solution: "Solution") -> "Figure":
     curves = dict(list(curves.items())[:MOST_PANELS])
     sizes = [np.abs(curve[np.isfinite(curve)]).max(initial=0) for curve in curves.values()]
     shared = 1 < len(curves) <= MOST_CURVES and max(sizes) <= ALIKE * min(sizes)
+    earliest = _logarithmic_from(times, (curves[name] for name in spec.states))
     figure, axes = panels(1 if shared else len(curves))
     for index, (name, curve) in enumerate(curves.items()):
         panel = axes[0 if shared else index]
         panel.plot(times, curve, label=label(name) if shared else None)
         panel.set(xlabel=label(spec.variable.name), ylabel=", ".join(map(label, curves)) if shared else label(name))
-        if np.nanmax(curve, initial=0) - np.nanmin(curve) < 1e-9 * sizes[index] and not shared:
-            panel.set_ylim(sorted([0, 2 * curve[0]]))  # a constant, whose rounding is no story
-    for panel in axes:
-        _time_axis(panel, times, curves)
+        if _is_constant(curve) and curve[0] and not shared:
+            panel.set_ylim(*sorted([0, 2 * curve[0]]))  # or its rounding would fill the panel
+        if earliest:
+            panel.set(xscale="log", xlim=(earliest, end))
     shared_legend(figure, axes)
     return figure
 
@@ -113,11 +113,13 @@ def _map(solution: "Solution", times: np.ndarray, curves: Mapping[str, np.ndarra
     return figure
 
 
-def _time_axis(panel: "Axes", times: np.ndarray, curves: Mapping[str, np.ndarray]) -> None:
-    """Logarithmic, where nearly all that happens would otherwise lie on the left edge."""
-    paths = [np.cumsum(np.abs(np.nan_to_num(np.diff(curve), posinf=0, neginf=0))) for curve in curves.values()]
-    moving = [path / path[-1] for path in paths if path[-1] > 0]
-    if times[0] != 0 or not moving:
-        return
-    if max(times[np.argmax(path > 0.8) + 1] for path in moving) < 2e-3 * times[-1]:
-        panel.set(xscale="log", xlim=(min(times[np.argmax(path > 0.01) + 1] for path in moving), times[-1]))
+def _logarithmic_from(times: np.ndarray, curves: Iterable[np.ndarray]) -> float | None:
+    """Where a logarithmic time axis should begin, if nearly all that happens would lie on the edge of an even one."""
+    paths = [np.cumsum(np.abs(np.diff(curve))) for curve in curves if not _is_constant(curve)]
+    if times[0] != 0 or not paths or max(times[np.argmax(path > 0.8 * path[-1])] for path in paths) > 2e-3 * times[-1]:
+        return None
+    return min(times[np.argmax(path > 0.01 * path[-1]) + 1] for path in paths)
+
+
+def _is_constant(curve: np.ndarray) -> bool:
+    return bool(np.abs(curve - curve[0]).max() <= 1e-9 * abs(curve[0]))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from fracdsl.diagnostics import bad_input, did_you_mean
-from fracdsl.solver.jumps import merged, timeline
+from fracdsl.solver.crossings import merged
+from fracdsl.solver.jumps import timeline
 from fracdsl.solver.program import Plan, plan
 from fracdsl.system import System
 
@@ -36,16 +37,15 @@ def pose(system: System, interval: tuple[float, float], schedule: Schedule) -> P
             raise bad_input("unknown-name", f"'{name}' is no control", did_you_mean(name, system.form.spec.controls))
     jumps, landmarks, steep = timeline(system, tuple(schedule))
     found = system.form.derive(plan, tuple((name, len(pieces.c)) for name, pieces in schedule.items()))
-    if not (schedule or len(jumps) or len(landmarks)):
+    if not (schedule or jumps or landmarks):
         return Problem(system, found, np.array([[end, _opening(start, end - start, steep), start]]), schedule)
 
-    ends = np.array(interval)
-    hard = merged(ends, jumps)
-    bends = merged(ends, hard, *(pieces.x for pieces in schedule.values()))
-    cuts = merged(ends, bends, landmarks)
+    hard = merged(interval, jumps)
+    bends = merged(interval, hard, *(pieces.x.tolist() for pieces in schedule.values()))
+    cuts = np.array(merged(interval, bends, landmarks))
     openings = np.zeros(len(cuts))
-    for times, longest in (bends, math.inf), (hard, [_opening(time, end - start, steep) for time in hard.tolist()]):
-        nearest = np.searchsorted(cuts, times, side="right") - 1
+    for times, longest in (bends, math.inf), (hard, [_opening(time, end - start, steep) for time in hard]):
+        nearest = cuts.searchsorted(times, side="right") - 1
         openings[nearest] = longest
         cuts[nearest[1:-1]] = times[1:-1]  # of times that merged, the jump's own is the exact one
     columns = [cuts[1:], openings[:-1], cuts[:-1]]

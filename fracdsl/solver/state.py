@@ -53,7 +53,8 @@ GROUP = _record("order scale", integral=(WIDTH, WIDTH))  # links of one order; t
 CLOCK = _record(
     "rtol atol span steepest"  # given; f has no singularity worse than t^-steepest at the start
     " typical_order"
-    " longest_opening origin length since carry"  # the segment's start and length, and the time from its start to the step's
+    " longest_opening origin length"  # of the segment
+    " since carry"  # the time from its origin to the step, and what rounding has dropped of that
     " step last_step last_error"
     " age"  # the time since the last start, jump or switch
     " early"  # how much longer glimpses count
