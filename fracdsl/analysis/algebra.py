@@ -70,8 +70,8 @@ class Algebra:
 
 def _as_power(node: Expr) -> tuple[Expr, int]:
     """A whole power of something, so that mu^(-2*a) is known to be (mu^a)^-2."""
-    count = node.exp.as_coeff_Mul(rational=True)[0]
-    whole = count.p if count.q <= 4 else 1 if count > 0 else -1
+    count = node.exp.as_content_primitive()[0]
+    whole = (count.p if count.q <= 4 else 1) * (-1 if node.exp.could_extract_minus_sign() else 1)
     return node.base ** (node.exp / whole), whole
 
 

@@ -41,7 +41,13 @@ class _Split:
     def __init__(self, field: Field, values: Mapping[Expr, Number]) -> None:
         self.field, self.values = field, values
         self.infected = [field.states[index] for index in field.infected]
-        self.terms = [multiplied_out(expr, field.states, self._whole) for expr in field.rhs]
+        # SymPy may have turned a bracket round, so its form does not tell: gamma - beta*S has that of 1 - I.
+        rows = [multiplied_out(field.rhs[index], field.states, self._whole) for index in field.infected]
+        gained = {node for row in rows for shape, c in row.items() if self._value(c) > 0 for node in nodes([shape])}
+        kept = {
+            sign * bracket: bracket for bracket in gained if bracket.is_Add and self._whole(bracket) for sign in (1, -1)
+        }
+        self.terms = [multiplied_out(expr, field.states, kept.get) for expr in field.rhs]
 
     def _value(self, expr: Expr) -> Number:
         return evaluate([expr], self.values)[0]
@@ -49,13 +55,13 @@ class _Split:
     def _whole(self, factor: Expr) -> Expr | None:
         """A factor such as 1 - I or N - I - R, turned that way round; None for any other sum."""
         parts = [multiplied_out(term, self.field.states) for term in factor.args]
-        signs = sorted((1, -1), key=lambda sign: (sign * factor).could_extract_minus_sign())
-        for sign in sorted(signs, key=lambda sign: not sign * self._value(factor) > 0):
+        for sign in (1, -1):
             constants = [part[S.One] for part in parts if list(part) == [S.One]]
             varying = [part for part in parts if list(part) != [S.One]]
             gains = [list(part) for part in varying if any(sign * self._value(c) > 0 for c in part.values())]
             one_state = not constants and len(gains) == 1 and len(gains[0]) == 1 and gains[0][0].is_Symbol
-            if one_state or (not gains and sign * self._value(Add(*constants)) > 0):
+            constant = not gains and sign * self._value(Add(*constants)) > 0
+            if (one_state and sign * self._value(factor) > 0) or (constant and sign * self._value(factor) >= 0):
                 return sign * factor
         return None
 

@@ -16,7 +16,7 @@ from fracdsl.analysis.precise import evaluate
 from fracdsl.analysis.radius import radius_formula
 from fracdsl.analysis.rests import Rest
 from fracdsl.analysis.threshold import Branch
-from fracdsl.analysis.tidy import sums_in, tidy
+from fracdsl.analysis.tidy import length, sums_in, tidy
 from fracdsl.diagnostics import Diagnostic, warning
 from fracdsl.display.document import digits
 from fracdsl.expressions import substitute
@@ -139,7 +139,7 @@ def _formulas(
     if closed is not None and not closed.free_symbols.isdisjoint(field.states):
         closed = radius(gains, losses)
     usable = closed is not None and closed.free_symbols.isdisjoint(field.states)
-    new = [tidy(term, {}, sums) for term in generation.new]
+    new = [min(term, tidy(term, {}, sums), key=length) for term in generation.new]
     return Formulas(gains, losses, closed if usable else None), stated, new
 
 

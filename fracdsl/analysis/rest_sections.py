@@ -176,7 +176,7 @@ def _formulas(analysis: "Analysis", equilibrium: Equilibrium) -> list[Math]:
 def _with_r0(analysis: "Analysis", equilibrium: Equilibrium, closed: Expr) -> Expr:
     """An endemic state is written with R0 - 1 and 1/R0, where that is shorter."""
     field, r0 = analysis.field, analysis.r0
-    if r0 is None or r0.formula is None or equilibrium.kind != "endemic" or length(r0.formula) > 80:
+    if r0 is None or r0.formula is None or equilibrium.kind != "endemic" or not 1 < length(r0.formula) <= 80:
         return closed
     name, whole = r0_symbol(field), r0.formula
     if whole.is_Pow and whole.exp == S.Half:

@@ -24,7 +24,19 @@ def _definitions(field: Field) -> dict[Expr, Expr]:
 
 
 def named(field: Field, expr: Expr) -> Expr:
-    return expr.xreplace(field.derive(_definitions))
+    definitions = field.derive(_definitions)
+    products = [(set(product.args), name) for product, name in definitions.items() if product.is_Mul]
+
+    def fold(node: Expr) -> Expr:
+        if node in definitions or not node.args:
+            return definitions.get(node, node)
+        for factors, name in products if node.is_Mul else ():
+            if factors <= {*node.args}:
+                return name * fold(sympy.Mul(*({*node.args} - factors)))
+        args = tuple(map(fold, node.args))
+        return node if args == node.args else node.func(*args)
+
+    return fold(expr) if definitions else expr
 
 
 def math(field: Field, expr: Expr) -> Math:

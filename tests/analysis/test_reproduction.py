@@ -77,6 +77,18 @@ SPLITS = {
     "susceptibles eliminated": ("D^0.9 I = beta*(1 - I)*I - gamma*I\ninfected I", 3),
     "turned round": ("D^0.9 I = -beta*(I - 1)*I - gamma*I\ninfected I", 3),
     "all in one bracket": ("D^0.9 I = (beta*(1 - I) - gamma)*I\ninfected I", 3),
+    "growth per head": ("D^0.9 S = mu - mu*S - beta*S*I; D^0.9 I = (beta*S - gamma)*I; infected I", 3),
+    "decay per head": ("D^0.9 S = mu - mu*S - p*mu*S*I; D^0.9 I = -(gamma - p*mu*S)*I; infected I", 1 / 16),
+    "a factor for the units": (
+        "p^0.1*D^0.9 T = mu - mu*T - beta*T*V; p^0.1*D^0.9 I = beta*T*V - gamma*I\n"
+        "p^0.1*D^0.9 V = 4*I - p*V - beta*T*V; infected I, V",
+        240 / 17,
+    ),
+    "vaccinated, susceptibles eliminated": (
+        "D^0.9 I = beta*(1 - I - (1 - p)*V)*I - (gamma + mu)*I\n"
+        "D^0.9 V = mu*(1 - I - V) - p*beta*V*I - mu*V; infected I",
+        1.5,
+    ),
     "a difference": (OPEN.format("(beta*S*I - p*beta*S*I)"), 1.8),
     "Poisson contacts": (OPEN.format("S*(1 - exp(-beta*I))"), 2.4),
     "the total is a state": (
@@ -118,6 +130,11 @@ def test_which_terms_are_new_infections(load, case):
     equations, expected = SPLITS[case]
     model = load(RATES + equations)
     assert r0_function(model)(model) == approx(expected, rel=1e-12)
+
+
+def test_a_factor_for_the_units_cancels_in_the_formula(analysis):
+    found = analysis(RATES + "a = 0.8; p^(a - 1)*D^a I = beta*(1 - I)*I - gamma*I; infected I")
+    assert found.to_dict()["r0"]["formula"] == "beta/gamma"
 
 
 def test_marks_change_the_split(load):
