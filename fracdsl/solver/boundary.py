@@ -33,7 +33,9 @@ def solve_boundary(problem: Problem, tolerance: Tolerance) -> Polynomials:
         # Both methods try the first guess before any other, so that it decides among several solutions.
         yield shooting.solve(guess)
         if not shooting.in_family:
-            yield collocate(problem, guess, tolerance.rtol, tolerance.atol)
+            yield collocate(problem, guess, tolerance, may_smooth=False)
+            if min(problem.system.orders) < 1:
+                yield collocate(problem, guess, tolerance, may_smooth=True)
             for shift in SHIFTS:
                 yield shooting.solve(shooting.moved(guess, shift * shooting.units))
 
@@ -89,8 +91,10 @@ class _Shooting:
     def _shoot(self, start: np.ndarray, rtol: float) -> _Shot:
         limits = Tolerance(rtol, self.tolerance.atol / 100, self.tolerance.max_steps or TRIAL_STEPS)
         trajectory = integrate_softly(self.problem, start.tolist(), limits)
-        reached = trajectory.at(self.points, len(start))[np.arange(len(self.points)), self.unknowns]
-        return _Shot(start, trajectory, reached, trajectory.sizes)
+        return _Shot(start, trajectory, self._reached(trajectory, self.points), trajectory.sizes)
+
+    def _reached(self, trajectory: Polynomials, points: np.ndarray) -> np.ndarray:
+        return trajectory.at(points, len(trajectory.start))[np.arange(len(points)), self.unknowns]
 
     def _slopes(self, shot: _Shot, rtol: float, share: float) -> np.ndarray:
         """The derivatives of what is reached in the missing values, by differences."""
@@ -140,20 +144,28 @@ class _Shooting:
         allowed = max(self.tolerance.rtol, 10 * self.rtol) * shot.sizes + self.tolerance.atol
         if not np.all(np.abs(shot.reached - self.targets) <= allowed[self.unknowns]):
             return False
+        self.in_family = self._has_neighbours(shot, slopes)
         other = self._shoot(shot.start, 5 * self.rtol)
         agreement = _solved(slopes, self._slopes(other, 5 * self.rtol, -1.3e-6)) - np.eye(len(slopes))
-        if not np.abs(agreement * self.units / self.units[:, None]).max() < 0.05:
-            scaled = slopes * self.units / np.where(allowed > 0, allowed, 1)[self.unknowns, None]
-            far = self._shoot(self.moved(shot.start, np.linalg.svd(scaled)[2][-1] * self.units), self.rtol)
-            # A start that noise has driven far out is so large that it meets any condition to the tolerance.
-            is_near = np.all(np.abs(shot.start[self.missing]) <= 100 * self.units)
-            room = 1e3 * self.rtol * np.maximum(far.sizes, shot.sizes)[self.unknowns]
-            self.in_family = bool(is_near and np.all(np.abs(far.reached - self.targets) <= room))
+        if self.in_family or not np.abs(agreement * self.units / self.units[:, None]).max() < 0.05:
             return False
         corrected = self._shoot(self.moved(shot.start, _solved(slopes, self.targets - other.reached)), 5 * self.rtol)
         edges, count = shot.trajectory.edges, len(self.problem.system.model.states)
         distance = np.abs(corrected.trajectory.at(edges, count) - shot.trajectory.at(edges, count))
         return bool(np.all(distance <= allowed[:count]))
+
+    def _has_neighbours(self, shot: _Shot, slopes: np.ndarray) -> bool:
+        """Whether some move of the start values moves the solution, but not where the conditions are."""
+        # A start that noise has driven far out is so large that it meets any condition to the tolerance.
+        if np.any(np.abs(shot.start[self.missing]) > 100 * self.units):
+            return False
+        scaled = slopes * self.units
+        weakest = np.linalg.svd(scaled / np.abs(scaled).max(axis=1, keepdims=True, initial=1e-300))[2][-1]
+        moved = self._shoot(self.moved(shot.start, 1e-4 * weakest * self.units), self.rtol)
+        nearby = self.points - 0.01 * (self.points - shot.trajectory.origin)
+        beside = self._reached(moved.trajectory, nearby) - self._reached(shot.trajectory, nearby)
+        room = 1e-4 * np.abs(beside) + 1e-14 * np.abs(shot.reached)
+        return bool(np.all(np.abs(moved.reached - shot.reached) <= room))
 
 
 def _solved(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:

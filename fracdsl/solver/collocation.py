@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from fracdsl.codegen.lanes import WIDTH
+from fracdsl.solver.adaptive import Tolerance
 from fracdsl.solver.crossings import merged
 from fracdsl.solver.mesh import Mesh, floored_sizes
 from fracdsl.solver.radau import NODES
@@ -16,12 +17,16 @@ from fracdsl.solver.trajectory import Polynomials
 from fracdsl.system import System
 
 MOST_UNKNOWNS = 6000  # cells × nodes × links: the matrix is dense. Least squares takes half as many.
+HOPELESS = 70  # cells: with no digit by then, a fractional problem has a spurious hump that refining only moves
 GRADED = np.r_[4.0 ** np.arange(-5, -1), 0.15, 0.3, 0.5]  # the first mesh, from either end
 
 
-def collocate(problem: Problem, guess: np.ndarray, rtol: float, atol: float) -> Polynomials | None:
-    """The solution, from a guess of the start values; None where none is found on a mesh that fits."""
-    system = problem.system
+def collocate(problem: Problem, guess: np.ndarray, tolerance: Tolerance, *, may_smooth: bool) -> Polynomials | None:
+    """The solution, from a guess of the start values; None where none is found on a mesh that fits.
+
+    `may_smooth` turns to least squares once there is a first solution to take the unknowns' sizes from.
+    """
+    system, (rtol, atol, _) = problem.system, tolerance
     ends = system.require()
     points, reach = [condition.point for condition in system.boundary], (ends[1] - ends[0]) * GRADED
     fixed = merged(ends, problem.segments[:, END], points)
@@ -44,12 +49,14 @@ def collocate(problem: Problem, guess: np.ndarray, rtol: float, atol: float) -> 
                 if other and np.all(np.abs(other[0].at(edges, count) - found.at(edges, count)) <= 3 * allowed[:count]):
                     return found
                 failures, errors = failures + 1, np.where(errors > errors.max() / 1e3, 2.0, 0)
+            if len(edges) > HOPELESS and errors.max() * rtol > 0.1 and min(system.orders) < 1:
+                break
         # A cell that is far from resolved spoils the others' estimates, so the worst go first.
         worst = np.flatnonzero(errors >= min(math.sqrt(errors.max()), errors.max() / 2))
         finer = merged(ends, edges, *(_splits(edges[k], edges[k + 1], errors[k], edges[k] in starts) for k in worst))
         if len(finer) == len(edges):
             break
-        edges, smoothly = np.array(finer), min(system.orders) < 1 and (smoothly or solved is not None)
+        edges, smoothly = np.array(finer), may_smooth and (smoothly or solved is not None)
     return None
 
 

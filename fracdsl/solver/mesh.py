@@ -125,6 +125,7 @@ class Mesh:
         roughness = np.pad(
             SMOOTHING * np.kron(np.eye(values // WIDTH), _TO_SERIES[-1]), [(0, 0), (0, len(self.missing))]
         )
+        roughness[:: len(self.edges) - 1] = 0  # the first cell is singular by right
         q, r = qr(np.vstack([matrix * self.weights[:, None], roughness]), mode="economic", check_finite=False)
 
         def correction(at: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ CASES = {
     "two conditions on one state": ("u' = v, v' = -u; u(0) = 0, u(pi/2) = 1", 1, sin(1)),
     "a final value": ("t in [0, 1]; D^0.5 u = -u; u(1) = 1", 0, 1 / erfcx(1)),
     "a decay backwards": ("t in [0, 1]; u' = -50*u; u(1) = 1", 0, exp(50)),
+    "zero backwards": ("t in [0, 1]; u' = -50*u; u(1) = 0", 0, 0),
     "a clamped beam": ("u'''' = 1; u(0) = 0, u'(0) = 0, u(1) = 0, u'(1) = 0", 0.5, 1 / 384),
     "huge units": ("u'' = -1e30; u(0) = 0, u(1000) = 0", 500, 1.25e35),
     "near an eigenvalue": ("u'' = -u; u(0) = 0, u(3.14) = 1", 0.5, sin(0.5) / sin(3.14)),
@@ -40,6 +41,7 @@ CASES = {
         "u'''' = -4*40^4*u; u(0) = 1, u'(0) = 0, u(1) = 0, u'(1) = 0", 0.02, exp(-0.8) * (cos(0.8) + sin(0.8)),
     ),
     "a thin fractional layer": ("D^1.5 u/100 = u' - 1; u(0) = 0, u(1) = 0", 0.9999, 0.9999 - exp(-1)),
+    "a layer at order 1.05": ("D^1.05 u = 100*u; u(0) = 1, u(1) = 1", 0.5, fractional_layers(1.05, 100, 0.5)),
     "fractional layers": ("D^1.5 u = 1000*u; u(0) = 1, u(1) = 1", 0.99, fractional_layers(1.5, 1000, 0.99)),
 }  # fmt: skip
 
@@ -55,6 +57,9 @@ def test_known_value(text, point, expected):
         ("u'' = -10*exp(u); u(0) = 0, u(1) = 0", "no-solution"),
         ("u'' = -u; u(0) = 0, u(pi) = 1", "no-solution"),
         ("u'' = -u; u(0) = 0, u(pi) = 0", "not-unique"),
+        ("u'' = -4*u + 4; u(0) = 1, u(pi) = 1", "not-unique"),
+        ("u'' = -4*u + 4; u(0) = 0, u(pi) = 0", "not-unique"),
+        ("D^4 u = u; u(0) = 0, u''(0) = 0, u(pi) = 0, u''(pi) = 0", "not-unique"),
         ("u'' = 0; u'(0) = 1, u'(1) = 1", "not-unique"),
     ],
 )
