@@ -1,6 +1,6 @@
-"""The Alzheimer paper's noise study: `fracdsl compare` with its defaults, by both recipes.
+"""The Alzheimer paper's noise study: `fracdsl compare` with its defaults, then once by the paper's recipe.
 
-python benchmarks/noise_study.py  (about ten minutes; name cases, such as `sir:auto`, to run only those)
+python benchmarks/noise_study.py  (about six minutes; name cases, such as `sir:auto`, to run only those)
 """
 
 import sys
@@ -10,9 +10,9 @@ import fracdsl
 
 CASES = {
     "sir:auto": ("sir", {}),
-    "sir:paper": ("sir", {"recipe": "paper"}),
+    "sir:paper": ("sir", {"recipe": "paper", "repeats": 1}),
     "alzheimer:auto": ("alzheimer", {}),
-    "alzheimer:paper": ("alzheimer", {"recipe": "paper"}),
+    "alzheimer:paper": ("alzheimer", {"recipe": "paper", "repeats": 1}),
     "controls:auto": ("alzheimer_control", {"repeats": 1}),
 }
 

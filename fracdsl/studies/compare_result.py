@@ -50,7 +50,7 @@ class Run:
     seconds: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Result):
     model: Model
     recipe: str
@@ -123,6 +123,9 @@ class Comparison(Result):
             Section("Mean square error", self._squares()),
             Section("Final loss and training time", self._losses()),
         ]
+
+    def __repr__(self) -> str:
+        return f"<Comparison of three networks on {self.model.name}: {len(self.trained)} trainings>"
 
     def _verdicts(self) -> list[Block]:
         verdicts: list[Block] = [self._against("Memory", "integer"), self._against("Equations", "data")]

@@ -34,10 +34,11 @@ def observed_scales(residual: Residual, data: Sequence[Observed]) -> Tensor:
 class Loss:
     def __init__(self, network: TanhNetwork, terms: Sequence[Term], settings: Settings) -> None:
         self.network, self.terms, self.decay = network, terms, settings.weight_decay or 0.0
-        self.points, self.counts = torch.cat([term.points for term in terms]), [len(term.points) for term in terms]
+        times, rows = torch.cat([term.points[:, 0] for term in terms]).unique(return_inverse=True)
+        self.points, self.rows = times[:, None], rows.split([len(term.points) for term in terms])
 
     def residuals(self, y: Tensor) -> Tensor:
-        return torch.cat([term(part) for term, part in zip(self.terms, y.split(self.counts), strict=True)])
+        return torch.cat([term(y[rows]) for term, rows in zip(self.terms, self.rows, strict=True)])
 
     def __call__(self) -> Tensor:
         total = self.residuals(self.network(self.points)).square().sum()
@@ -59,7 +60,7 @@ def by_adam(network: TanhNetwork, terms: Sequence[Term], settings: Settings, lea
 @torch.no_grad()
 def by_levenberg_marquardt(network: TanhNetwork, terms: Sequence[SmoothTerm], settings: Settings) -> Outcome:
     loss, initial = Loss(network, terms, settings), parameters_to_vector(network.parameters())
-    entries = len(initial) * max(len(initial), len(loss.points) * len(network.size))
+    entries = len(initial) * max(len(initial), len(loss.points) * len(network.size), *map(len, loss.rows))
     if entries > MOST_ENTRIES or entries * len(initial) > MOST_PRODUCTS:
         message = (
             f"{counted(len(initial), 'weight')} on {counted(len(loss.points), 'point')} are too many for this recipe"
@@ -73,8 +74,7 @@ def by_levenberg_marquardt(network: TanhNetwork, terms: Sequence[SmoothTerm], se
     def linearise(weights: Tensor) -> Callable[[float], Tensor]:
         vector_to_parameters(weights, network.parameters())
         y, dy = network(loss.points), network.jacobian(loss.points)
-        parts = zip(terms, y.split(loss.counts), dy.split(loss.counts), strict=True)
-        jacobian = torch.cat([term.chained(*part) for term, *part in parts])
+        jacobian = torch.cat([term.chained(y[rows], dy[rows]) for term, rows in zip(terms, loss.rows, strict=True)])
         # Normal equations: a tenth of the time of QR, and these losses need none of the digits that they lose.
         normal, gradient = jacobian.T @ jacobian, loss.residuals(y) @ jacobian + loss.decay * weights
         identity = torch.eye(len(weights)).to(weights)

@@ -87,7 +87,8 @@ def test_it_learns_a_control_as_a_function_of_time(tmp_path):
     )
     assert result.values["z"] == pytest.approx([0.5, 1.5], abs=0.05) and list(result.values["w"]) == [1, 1]
     assert result.trusted and not result.parameters
-    assert fracdsl.load_network(path)(torch.tensor([[0.5]], dtype=torch.float64))[0, 1] == result.values["z"][0]
+    loaded = fracdsl.load_network(path)(torch.tensor([[0.5]], dtype=torch.float64))
+    assert loaded[0, 1].item() == pytest.approx(result.values["z"][0], rel=1e-12)
 
 
 def test_a_bad_network_is_called_bad():
