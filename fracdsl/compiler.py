@@ -11,7 +11,7 @@ from fracdsl.codegen.derivatives import sparse_jacobian
 from fracdsl.codegen.evaluator import vectorize
 from fracdsl.codegen.module import MOST_CELLS, Module, Survey, generate
 from fracdsl.diagnostics import ComputationError, Diagnostic, counted, warning
-from fracdsl.display.document import Code, Listing, Math, Paragraph, Section, Table, Verdict
+from fracdsl.display.document import Block, Code, Listing, Math, Paragraph, Section, Table, Verdict, Words
 from fracdsl.language.printing import formula
 from fracdsl.lowering import lower
 from fracdsl.model import Model
@@ -47,13 +47,13 @@ class Compiled(Result):
 
     def sections(self) -> list[Section]:
         spec, cells = self.model.spec, len(self.survey.edges) - 1
-        how = f"Its {counted(cells, 'cell')} and its sizes come from one solve." if cells > 0 else "Its sizes are 1."
+        how = f"Its {counted(cells, 'cell')} and its sizes come from one solve" if cells > 0 else "Its sizes are 1"
         sizes = self.survey.scales or [1.0] * len(self.unknowns)
-        rows = [
+        rows: list[list[Words]] = [
             [column, Math(link.name), Math(formula(link.order, spec)), size]
             for column, (link, size) in enumerate(zip(self.system.form.unknowns, sizes, strict=True))
         ]
-        blocks = [
+        blocks: list[Block] = [
             Verdict("PyTorch module", ("written to ", Code(self.file)) if self.file else "compiled", "good", how),
             Paragraph("A trial function gives these columns:"),
             Table(["column", "unknown", "order", "size"], rows),
@@ -64,7 +64,7 @@ class Compiled(Result):
 def compile(model: Model, *, until: float | None = None) -> Compiled:
     """The model as a PyTorch module that stands alone: `.source` is its text, and `.Residual` its class."""
     model = model.until(until)
-    system, survey, diagnostics = lower(model), Survey(), ()
+    system, survey, diagnostics = lower(model), Survey(), tuple[Diagnostic, ...]()
     if not (model.unset or system.lacking or system.interval[1] is None):
         try:
             survey = _survey(solve(model))

@@ -15,6 +15,7 @@ from fracdsl.language.printing import formula
 from fracdsl.system import ELAPSED, System
 
 BODY = 2 * INDENT
+_SINGULAR_ARGUMENTS = {"start values": "start", ELAPSED.name: "elapsed"}
 
 
 class Methods:
@@ -24,7 +25,7 @@ class Methods:
         self.system, self.form, self.spec = system, system.form, system.form.spec
         spec, self.helpers = self.spec, set[str]()
         names = [spec.variable.name, *spec.states, *spec.inputs, *spec.definitions]
-        self.identifiers = Identifiers(names, ["start", "elapsed"] if self.form.singular else [])
+        self.identifiers = Identifiers(names, _SINGULAR_ARGUMENTS if self.form.singular else {})
         self.variable = self.identifiers[spec.variable.name]
         # A control whose own value follows a parameter is no input of the module.
         self.held = {
@@ -63,8 +64,7 @@ class Methods:
         if inputs:
             lines += unpacking([name_of[name] for name in inputs], f"self.{getter}", list(map(quoted, inputs)), 2)
         if of and ELAPSED.name in used:
-            own = f"{self.variable} - self._ends()[0]"
-            lines += statement(f"{name_of[ELAPSED.name]} =", f"{own} if elapsed is None else elapsed", 2)
+            lines.append(f"{BODY}elapsed = {self.variable} - self._ends()[0] if elapsed is None else elapsed")
             lines.append(f"{BODY}start = self.start() if start is None else start")
             starts = [(k, u.initial.name) for k, u in enumerate(self.form.unknowns) if u.initial.name in used]
             lines += [f"{BODY}{name_of[name]} = start[{k}]" for k, name in starts]
@@ -215,7 +215,9 @@ class Methods:
 
     def _ends(self) -> tuple[Expr, Expr]:
         model, (first, last) = self.system.model, self.system.interval
-        points = {self.spec.numeric(c.point)(model.nominal()): c.point for c in self.spec.conditions}
+        points: dict[float | None, Expr] = {
+            self.spec.numeric(c.point)(model.nominal()): c.point for c in self.spec.conditions
+        }
         start, end = self.spec.interval or (points.get(first, S.Zero), points.get(last, S.NaN))
         return start, end if model.end is None else sympy.Float(model.end)
 

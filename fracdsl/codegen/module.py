@@ -69,7 +69,7 @@ def generate(system: System, survey: Survey | None = None) -> Module:
     )
     if max(map(len, source.splitlines())) > WIDTH:  # the model's own lines are kept whole
         source = source.replace("\n# ruff: noqa: ", "\n# ruff: noqa: E501, ", 1)
-    return Module(Identifiers([])[f"{spec.name}_residual"], source, _usage(system))
+    return Module(Identifiers([], {})[f"{spec.name}_residual"], source, _usage(system))
 
 
 @cache

@@ -2,11 +2,12 @@
 
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
 WIDTH = 100
 INDENT = "    "
+_BREAKS = {"|": 0, "&": 0, "+": 0, "-": 0, "*": 1, "/": 1}
 
 # What the generated methods use themselves. All the module's own globals start with an underscore.
 _TAKEN = frozenset({"self", "torch", "math", "functools", "abs", "derivative", "margin", *keyword.kwlist})
@@ -15,12 +16,14 @@ _TAKEN = frozenset({"self", "torch", "math", "functools", "abs", "derivative", "
 class Identifiers:
     """The one place where a model's names become Python's. Each is kept as it is, if it can be."""
 
-    def __init__(self, names: Iterable[str], reserved: Iterable[str] = ()) -> None:
-        self._used = {*_TAKEN, *reserved}
+    def __init__(self, names: Iterable[str], reserved: Mapping[str, str]) -> None:
+        """`reserved` has further names that the code uses, each under what it stands for."""
+        self._used = {*_TAKEN, *reserved.values()}
         self._known = {
             name: name for name in names if name.isidentifier() and name[0] != "_" and name not in self._used
         }
         self._used.update(self._known)
+        self._known |= reserved
 
     def __getitem__(self, name: str) -> str:
         if name not in self._known:
@@ -59,13 +62,13 @@ def in_docstring(text: str, indent: str = "") -> str:
 
 
 def fitted(code: str, depth: int) -> list[str]:
-    """Code that stands inside brackets, broken before its outermost + or - that fills half a line, or at any space."""
+    """Code that stands inside brackets, broken before its outermost, loosest operator, or else at any space."""
     lines, indent, line = [], INDENT * depth, list[str]()
     for word in re.findall(r'(?:"[^"]*"|\S)+', code):
         if line and len(indent + " ".join([*line, word])) > WIDTH:
             nesting = list(accumulate(each.count("(") - each.count(")") for each in line))
-            signs = [k for k, each in enumerate(line) if each in ("+", "-", "|", "&") and 2 * k >= len(line)]
-            cut = min(reversed(signs), key=nesting.__getitem__, default=len(line))
+            signs = [k for k, each in enumerate(line) if each in _BREAKS and 3 * k >= len(line)]
+            cut = min(signs, key=lambda k: (nesting[k], _BREAKS[line[k]], -k), default=len(line))
             lines.append(indent + " ".join(line[:cut]))
             line = line[cut:]
         line.append(word)

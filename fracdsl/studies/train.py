@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Unpack
 
 import numpy as np
@@ -18,6 +19,7 @@ from fracdsl.options import choice, report_points
 from fracdsl.solver.jumps import jump_times
 from fracdsl.studies.data import Data, DataOptions, Observations, read_observations
 from fracdsl.studies.fit.losses import check_data
+from fracdsl.studies.fit.problem import limits
 from fracdsl.studies.fit.sizes import likely_sizes
 from fracdsl.studies.runs import chosen_inputs
 from fracdsl.studies.train_check import checked, control_columns, outputs_at
@@ -25,7 +27,7 @@ from fracdsl.studies.train_options import METHODS, Row, checked_device, checked_
 from fracdsl.studies.train_result import Training
 from fracdsl.training.outcome import Observed, Outcome, Residual, Settings
 
-_ACROSS = 0.02  # how far beyond a whole order the search goes on, where it has ended on one
+_ACROSS = 0.02  # how far an order is moved to reach another set of unknowns
 
 
 def train(
@@ -65,7 +67,7 @@ def train(
     if observations:
         check_data(loss or "absolute", observations.series)
         notes += observations.diagnostics
-    first = _first_guess(model, names, observations, row)
+    first = _untied(_first_guess(model, names, observations, row), names)
     report = report_points(lower(first).require(conditions=False), at, points)
     with one_thread():
         job = Job(row, settings, names, observations, place)
@@ -132,6 +134,26 @@ def _first_guess(model: Model, names: Sequence[str], observations: Observations 
     return guessed.set({name: size for name, size in sizes.items() if ranges[name][0] < size < ranges[name][1]})
 
 
+def _untied(model: Model, names: Sequence[str]) -> Model:
+    """Move each learned order off any other that it equals: their terms would be one, and it could not move."""
+    for name in names:
+        limits(model, name)  # an empty range is refused
+        if name in model.spec.order_parameters and not model.unset:
+            form = lower(model).form
+            if not any(lower(near).form is form for near in _nudged(model, name, 1e-4)):
+                model = next(_nudged(model, name, _ACROSS), model)
+    return model
+
+
+def _nudged(model: Model, name: str, step: float) -> Iterator[Model]:
+    """The model with one value a step lower, then higher, where its range and the conditions allow that."""
+    low, high = model.bounds(name) or (-math.inf, math.inf)
+    for value in (model.values[name] - step, model.values[name] + step):
+        with suppress(ModelError):
+            if low < value < high and lower(moved := model.set({name: value})).lacking <= lower(model).lacking:
+                yield moved
+
+
 class Run(NamedTuple):
     model: Model  # at the first guess
     residual: Residual
@@ -171,7 +193,7 @@ class Job(NamedTuple):
 
 
 def _across_whole_orders(job: Job, best: Run) -> Run:
-    """A module has one set of unknowns. Where an order has ended at their edge, go on with the module beyond it."""
+    """A module has one set of unknowns. Where an order has ended near their edge, go on with the module beyond it."""
     seen = {lower(best.model).form}
     while job.row.precise:
         beyond = next((model for model in _neighbours(best) if lower(model).form not in seen), None)
@@ -186,17 +208,8 @@ def _across_whole_orders(job: Job, best: Run) -> Run:
 
 
 def _neighbours(run: Run) -> Iterator[Model]:
-    """The learned model with one order just over an edge, where its range and the conditions allow that."""
+    """The learned model with one order a little further on, where a declared range goes on."""
     model = run.model.set(run.parameters)
-    for name in (name for name in model.spec.order_parameters if name in run.parameters):
-        low, high = model.bounds(name) or (0, 0)
-        for side in (1, -1):
-            near, far = (model.set({name: model.values[name] + side * step}) for step in (1e-4, _ACROSS))
-            try:
-                crosses = (
-                    lower(near).form is not lower(run.model).form and lower(far).lacking <= lower(run.model).lacking
-                )
-            except ModelError:
-                continue
-            if crosses and low < far.values[name] < high:
-                yield far
+    for name in model.spec.order_parameters:
+        if name in run.parameters and model.bounds(name):
+            yield from _nudged(model, name, _ACROSS)

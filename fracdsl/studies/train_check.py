@@ -13,6 +13,7 @@ from fracdsl.diagnostics import ComputationError, Diagnostic, error, warning
 from fracdsl.display.document import digits
 from fracdsl.lowering import lower
 from fracdsl.model import Model
+from fracdsl.options import report_points
 from fracdsl.solver import Solution, solve
 from fracdsl.solver.jumps import jump_times
 from fracdsl.training.outcome import Network, Residual
@@ -63,7 +64,7 @@ def checked(model: Model, residual: Residual, network: Network, tolerance: float
         except ComputationError as fault:
             message = f"the network cannot be checked, since the solver fails: {fault.diagnostics[0].message}"
             notes.append((error if judged else warning)("not-checked", message))
-    times = _times(solution) if solution else np.linspace(*residual.interval, _EVEN_POINTS)
+    times = _times(solution) if solution else report_points(residual.interval, None, _EVEN_POINTS)
     outputs = outputs_at(residual, network, times)
     found = np.stack([outputs[state] for state in model.states], axis=1)
     truth, distances = None, np.full_like(found, math.nan)
@@ -81,7 +82,7 @@ def checked(model: Model, residual: Residual, network: Network, tolerance: float
 
 def _reference(model: Model, residual: Residual, network: Network, tolerance: float | None) -> Solution:
     """The solver's solution, under the network's controls if it has any."""
-    knots = np.linspace(*residual.interval, _EVEN_POINTS // 2 + 1)
+    knots = report_points(residual.interval, None, _EVEN_POINTS // 2 + 1)
     controls = control_columns(residual, network)
     schedule = {name: CubicSpline(knots, outputs_at(residual, network, knots)[name]) for name in controls}
     return solve(model, rtol=max(min(1e-10, (tolerance or 1) / 1000), 1e-12), schedule=schedule or None)

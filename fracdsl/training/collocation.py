@@ -26,7 +26,8 @@ class Collocation:
         self._columns, points, values = map(list, zip(*problem.boundary, strict=True))
         identities = torch.eye(count, dtype=orders.dtype, device=orders.device).split(NODES)
         self._values, self._reading = orders.new_tensor(values), orders.new_zeros(len(points), count, len(orders))
-        self._reading[range(len(points)), :, self._columns] = values_at(windows, identities, orders.new_tensor(points))
+        for row, share in enumerate(values_at(windows, identities, orders.new_tensor(points))):
+            self._reading[row, :, self._columns[row]] = share
 
     def vector(self, y: Tensor, start: Tensor) -> Tensor:
         return torch.cat([y.flatten(), start[self.open]])
@@ -51,7 +52,8 @@ class Collocation:
         vector, size = self.vector(y, start), y.numel()
         residual = self.residual(vector)
         units = (y.abs() + residual[:size].view(y.shape).abs()).amax(0)
-        units[self._columns] += self._values.abs()
+        for column, value in zip(self._columns, self._values, strict=True):
+            units[column] += value.abs()
         matrix = torch.nn.functional.pad(newton_matrix(self.integral, self.slope), (0, len(self.open)) * 2)
         matrix[size:, :size] = self._reading.flatten(1)
         # By differences, since a D_RL term holds the start value.

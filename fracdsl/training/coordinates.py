@@ -41,6 +41,11 @@ class Coordinates:
             parameter.fill_(value)
         return Problem(self.residual, dict(zip(self.open, values[len(self.residual.learn) :], strict=True)), until)
 
+    def has_given_way(self, on_bound: np.ndarray) -> bool:
+        """Whether a value rests on a bound that has moved since: one order is the bound of the next in its equation."""
+        spans = self.high - self.low
+        return any(np.ptp(_range(self.residual, k)) > spans[k] + 1e-4 for k in np.flatnonzero(on_bound).tolist())
+
     def sample(self, random: np.random.Generator) -> np.ndarray:
         """Anywhere in a finite range, or else within a decade or so of the first guess."""
         near = self.first + 1.5 * random.standard_normal(len(self.first))

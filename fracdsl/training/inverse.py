@@ -25,6 +25,7 @@ from fracdsl.training.window import Window
 _ROUGH = 1e-4  # the tolerance while the minimum is sought
 _NUDGE = 1e-6
 _DESCENTS = 8
+_WIDENINGS = 5
 # A wrong period looks right for a cycle or two, so every other descent fits the early data first.
 _HORIZONS = ((1.0,), (0.125, 0.25, 0.5, 1.0))
 
@@ -136,15 +137,21 @@ class Inversion:
 
 
 def learn_from(residual: Residual, settings: Settings, data: Sequence[Observed]) -> Outcome:
-    inversion = Inversion(residual, settings, data)
-    low, high = inversion.coordinates.bounds
+    losses = list[float]()
     with progress("Learning from the data", 1) as advance:
-        best = inversion.descend(inversion.search(advance).x, settings)
-        x = np.select([best.x < low + 1e-6, best.x > high - 1e-6], [low, high], best.x)
-        pieces, _ = forward.trained(inversion.coordinates.problem(x), settings)
+        for _ in range(_WIDENINGS):
+            inversion = Inversion(residual, settings, data)
+            coordinates, best = inversion.coordinates, inversion.descend(inversion.search(advance).x, settings)
+            low, high = coordinates.bounds
+            x = np.select([best.x < low + 1e-6, best.x > high - 1e-6], [low, high], best.x)
+            problem, on_bound = coordinates.problem(x), (x == low) | (x == high)
+            losses += inversion.losses
+            if not coordinates.has_given_way(on_bound):
+                break
+        pieces, _ = forward.trained(problem, settings)
     loss = float(np.mean(inversion.misfit([piece.window for piece in pieces], [piece.y for piece in pieces]) ** 2))
-    doubts = _doubts(np.array(inversion.coordinates.names), (x == low) | (x == high), best.jacobian)
-    return Outcome(WindowedNetwork.of(pieces), loss, [*inversion.losses, loss], diagnostics=tuple(doubts))
+    doubts = _doubts(np.array(coordinates.names), on_bound, best.jacobian)
+    return Outcome(WindowedNetwork.of(pieces), loss, [*losses, loss], diagnostics=tuple(doubts))
 
 
 def _doubts(names: np.ndarray, on_bound: np.ndarray, jacobian: np.ndarray | None) -> Iterator[Diagnostic]:

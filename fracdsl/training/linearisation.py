@@ -19,7 +19,7 @@ def integrated(integral: Tensor, f: Tensor) -> Tensor:
 def newton_matrix(integral: Tensor, slope: Tensor) -> Tensor:
     """I - W f_y, with rows and columns by node, then by unknown."""
     nodes, count, _ = slope.shape
-    matrix = -(integral.transpose(0, 1)[..., None] * slope.transpose(0, 1)).reshape(nodes * count, -1)
+    matrix = (integral.transpose(0, 1)[..., None] * -slope.transpose(0, 1)).reshape(nodes * count, -1)
     matrix.diagonal().add_(1)
     return matrix
 

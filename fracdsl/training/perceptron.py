@@ -27,8 +27,10 @@ class Perceptron:
     @staticmethod
     def fresh(base: Tensor, gated: bool, width: int, random: torch.Generator) -> "Perceptron":
         """The constant `base`, with the hidden units' centres spread over the window."""
-        steepness, place = torch.rand(2, width, generator=random, dtype=base.dtype)
-        slopes, centres = (1 + steepness) * min(width / 24, 1.5), 2 * (torch.arange(width) + place) / width - 1
+        # They are drawn on the CPU, so that a seed means the same on every device.
+        steepness, place = torch.rand(2, width, generator=random, dtype=base.dtype, device="cpu")
+        slopes = (1 + steepness) * min(width / 24, 1.5)
+        centres = 2 * (torch.arange(width, device="cpu") + place) / width - 1
         hidden = torch.stack([slopes, -slopes * centres]).to(base)
         return Perceptron(hidden, base.new_zeros(width + 1, len(base)), base, torch.ones_like(base), gated)
 

@@ -88,9 +88,10 @@ class WindowedNetwork(Network):
         state = {name: torch.stack([getattr(piece.network, part) for piece in pieces]) for name, part in parts.items()}
         windows = [piece.window for piece in pieces]
         state["spans"] = state["bases"].new_tensor([(w.origin, w.low, w.high, w.power, w.end) for w in windows])
-        network = WindowedNetwork(len(pieces), state["hidden"].shape[2], state["bases"].shape[1])
+        with state["bases"].device:
+            network = WindowedNetwork(len(pieces), state["hidden"].shape[2], state["bases"].shape[1])
         network.load_state_dict(state)
-        return network.to(state["bases"].device)
+        return network
 
     def shape(self) -> dict[str, Any]:
         return {"windows": len(self.hidden), "width": self.hidden.shape[2], "unknowns": self.output.shape[2]}

@@ -116,3 +116,13 @@ def test_failure_gives_the_place_and_the_reason(text, settings, words):
 def test_too_many_unknowns_are_refused():
     with pytest.raises(fracdsl.ModelError, match="limit is 100"):
         trained("t in [0, 1]\n" + "\n".join(f"u{k}' = 1; u{k}(0) = 0" for k in range(101)))
+
+
+@pytest.mark.parametrize("condition", ["y(0) = 1", "y(2) = 1"])
+def test_every_tensor_follows_the_modules_device(condition):
+    """With the meta device as the default, any tensor that is made on no named device causes an error."""
+    text = f"t in [0, 2]; a = 0.5; D^a y = -y^3 + (ml(0.5, -t) if t < 1 else Gamma(t)); {condition}"
+    residual = generate(lower(fracdsl.parse(text))).Residual(learn=["a"])
+    with torch.device("meta"):
+        loss = residual.loss(train_windows(residual, Settings()).network)
+    assert loss < 1e-12

@@ -31,11 +31,20 @@ def test_rates_order_and_hidden_states_from_one_column():
         ("t in [0, 5]; k = ?; D^0.5 y = -k*y; y(0) = ?", {"k": 30, "y(0)": -4e-6}),
         ("t in [0, 9]; stop = 2; a = 0.9; D^a y = (1 if t < stop else 0) - y; y(0) = 0", {"stop": 4.3, "a": 0.6}),
         ("x in [0, 1]; k = 1; D^1.5 y = k*y; y(0) = 1, y(1) = 2", {"k": 9}),
-        ("t in [0, 5]; a = 0.5; y' = -D_RL^(1 - a) y; y(0) = 100", {"a": 0.7}),
+        ("t in [0, 5]; a = 0.9; b = 0.7; D^a y + D^b y = -y; y(0) = 1", {"a": 0.6, "b": 0.2}),
+        ("t in [0, 5]; a = 1; y' = -D_RL^(1 - a) y; y(0) = 100", {"a": 0.7}),
         ("t in [0, 5]; a = 0.8 in [0.5, 2]; D^a y = -y; y(0) = 1, y'(0) = 0", {"a": 1.6}),
         ("t in [0, 12]; w = 1 in [0.2, 6]; y'' = -w^2*y; y(0) = 1, y'(0) = 0", {"w": 3.7}),
     ],
-    ids=["a start value", "a jump's time", "boundary values", "D_RL", "an order beyond 1", "a far period"],
+    ids=[
+        "a start value",
+        "a jump's time",
+        "boundary values",
+        "two orders",
+        "D_RL from order 0",
+        "an order beyond 1",
+        "a far period",
+    ],
 )
 def test_what_else_can_be_learned(text, truth):
     assert learned(text, truth, "y").parameters == pytest.approx(truth, rel=1e-6)
