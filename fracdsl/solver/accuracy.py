@@ -33,14 +33,14 @@ def step_error(program: Program, work: Work, switched: bool) -> float:
                 steepness = min(math.log(abs(rates[7] / rates[0])) / LOG_FIRST_NODE, clock.steepest)
                 error = max(error, highest(rise) / max(1 - steepness, 0.01))
             link.fading = 1 - max(group.order, steepness)
-        elif switched or clock.since == 0:  # a switch, or the flank of a peak, may lie before the first node
+        if switched or clock.since == 0:  # a switch, or the flank of a peak, may lie before the first node
             reach = NODES[0] ** group.order
             gap = abs(total(rates * load(TO_LEFT_END, 0)) - link.last_rate)
-            error = max(error, gap * group.scale * reach / (1 + abs(link.diagonal) * reach))
-            if (
-                switched and clock.grace
-            ):  # just after a switch, whose time is uncertain anyway, only what lasts of an error counts
-                error *= min(clock.step / (1e-4 * clock.switch_step), 1.0) ** (1 - group.order)
+            if gap < math.inf:  # f may be singular at a start
+                error = max(error, gap * group.scale * reach / (1 + abs(link.diagonal) * reach))
+        if switched and clock.grace and not clock.opening:
+            # The time of a switch is uncertain anyway, so only what lasts of an error counts.
+            error *= min(clock.step / (1e-4 * clock.switch_step), 1.0) ** (1 - group.order)
         if clock.age + clock.step < clock.resolution:
             error *= ((clock.age + clock.step) / clock.resolution) ** link.fading
         if error > worst * link.tolerance:

@@ -119,11 +119,12 @@ def _slowest(clock: Record, block: int, step: float) -> float:
 
 @kernel
 def _absorb(
-    clock: Record, links: np.ndarray, groups: np.ndarray, wiring: np.ndarray, memory: Memory, end: int, rebuild: bool
+    clock: Record, links: np.ndarray, groups: np.ndarray, wiring: np.ndarray, memory: Memory, begin: int, end: int
 ) -> None:
-    """Add the last step to the blocks that are up to date, or build from it alone the others up to `end`."""
+    """Add the last step to the blocks from 0; or build from it alone those from a later `begin`, which were left out."""
     count = len(memory.modes) // BLOCKS
-    for block in range(clock.blocks if rebuild else 0, end):
+    rebuild = begin > 0 or not clock.steps
+    for block in range(begin, end):
         if block == clock.weighted:
             _fill_weights(clock, groups, memory.weights, block)
             clock.weighted += 1
@@ -154,7 +155,7 @@ def _blocks_needed(clock: Record) -> int:
 @kernel
 def remember(clock: Record, links: np.ndarray, groups: np.ndarray, wiring: np.ndarray, memory: Memory) -> None:
     """Add the step that was just taken to the modes."""
-    _absorb(clock, links, groups, wiring, memory, _blocks_needed(clock), clock.steps < 0)
+    _absorb(clock, links, groups, wiring, memory, np.int64(0), _blocks_needed(clock))
 
 
 @kernel
@@ -162,7 +163,7 @@ def recall(clock: Record, links: np.ndarray, groups: np.ndarray, wiring: np.ndar
     """Add to each link's `past` what the modes give at the nodes of the trial step."""
     count, needed = len(memory.modes) // BLOCKS, _blocks_needed(clock)
     if needed > clock.blocks:
-        _absorb(clock, links, groups, wiring, memory, needed, needed > 0)
+        _absorb(clock, links, groups, wiring, memory, clock.blocks, needed)
     for block in range(needed - 1, -1, -1):
         table, at = memory.table, WIDTH * (RUNGS - clock.rung + WIDTH * block)
         if clock.closing:

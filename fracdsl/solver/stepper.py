@@ -10,7 +10,7 @@ from fracdsl.codegen.jit import entry, kernel
 from fracdsl.codegen.lanes import WIDTH, if_less, load, spread, store
 from fracdsl.solver.accuracy import at_pole
 from fracdsl.solver.memory import RUNGS, SPACING, Memory, recall, remember
-from fracdsl.solver.newton import ROUNDOFF, TINY, iterate
+from fracdsl.solver.newton import ROUNDOFF, TINY, evaluate, iterate
 from fracdsl.solver.program import Program
 from fracdsl.solver.radau import NODES, TO_SERIES, TO_SHAPE, fill_integral, times
 from fracdsl.solver.segments import END, OPENING, ORIGIN
@@ -31,7 +31,7 @@ def _enter(program: Program, work: Work, segments: np.ndarray) -> None:
     run(program.instructions, program.bounds[0], program.bounds[Stage.TIME.value], work.numbers, work.registers)
     clock.origin = segments[clock.segment, ORIGIN]
     clock.length, clock.since, clock.mark = segments[clock.segment, END] - clock.origin, 0.0, 0.0
-    clock.entered, clock.carry = True, 0.0
+    clock.entered, clock.carry, clock.longest_opening = True, 0.0, segments[clock.segment, OPENING]
 
 
 @kernel
@@ -52,6 +52,28 @@ def _set_times(program: Program, work: Work) -> None:
         work.numbers,
         work.registers,
     )
+
+
+@kernel
+def _note_end(program: Program, work: Work) -> None:
+    """Keep the rates and the switches at the last node, to hold the next step's against."""
+    for link in work.links:
+        link.last_rate = link.rates[7]
+    for index in range(len(program.switches)):
+        work.truths[index] = work.registers[program.switches[index].truth, 7]
+
+
+@kernel
+def _open(program: Program, work: Work) -> None:
+    """Forget the steps before a jump, and look at f just after it."""
+    clock = work.clock[0]
+    clock.opening, clock.glimpsed, clock.rung, clock.stiffness = True, False, FIRST_RUNG, math.inf
+    clock.age = clock.early = clock.locating = clock.resolution = clock.step = 0.0
+    for link in work.links:
+        store(link.values, 0, spread(link.value))
+    _set_times(program, work)
+    evaluate(program, work)
+    _note_end(program, work)
 
 
 @kernel
@@ -88,11 +110,10 @@ def _take(program: Program, work: Work, segments: np.ndarray, record: np.ndarray
         store(record, index, values)
         store(link.shape, 0, times(TO_SHAPE, 0, values - link.value))
         store(link.series, 0, times(TO_SERIES, 0, load(link.rates, 0)))
-        link.value, link.last_rate = values[7], link.rates[7]
+        link.value = values[7]
         if abs(link.value) > link.faint:
             link.faint = 0.0
-    for index in range(len(program.switches)):
-        work.truths[index] = work.registers[program.switches[index].truth, 7]
+    _note_end(program, work)
     record[count, STEP_ORIGIN], record[count, SINCE], record[count, LENGTH] = clock.origin, clock.since, clock.step
     # Kahan's sum: equal steps would round alike, and the clock would drift.
     since = clock.since + (clock.step + clock.carry)
@@ -129,10 +150,8 @@ def march(program: Program, work: Work, memory: Memory, segments: np.ndarray, tr
     for _ in range(len(trail)):
         if not clock.entered:
             _enter(program, work, segments)
-            clock.longest_opening = segments[clock.segment, OPENING]
             if clock.longest_opening:
-                clock.opening, clock.glimpsed, clock.rung, clock.stiffness = True, False, FIRST_RUNG, math.inf
-                clock.age = clock.early = clock.locating = clock.resolution = 0.0
+                _open(program, work)
         clock.step, left = clock.span * math.exp(-clock.rung * SPACING), clock.length - clock.since - clock.carry
         clock.closing, natural = left < 1.1 * clock.step, clock.rung
         if clock.closing:

@@ -16,13 +16,13 @@ _BULGES = np.diff(NODES).max() ** 2 / 8 * np.array([(k - 1) * k * (k + 1) * (k +
 
 
 @kernel
-def first_flip(clock: Record, switches: np.ndarray, truths: np.ndarray, registers: np.ndarray) -> tuple[int, float]:
+def first_flip(switches: np.ndarray, truths: np.ndarray, registers: np.ndarray) -> tuple[int, float]:
     """The first node at which a switch has flipped, or 8; and how far its argument moves, over its magnitude."""
     first, reach = WIDTH, 0.0
     for index in range(len(switches)):
         switch = switches[index]
         truth, argument = load(registers, switch.truth), load(registers, switch.argument)
-        flipped = abs(truth - (truth[0] if clock.opening else truths[index]))
+        flipped = abs(truth - truths[index])
         if switch.kind != Watched.PEAK and total(if_less(0.0, flipped, 1.0, 0.0)) > 0:
             node = 0
             while not flipped[node] > 0:

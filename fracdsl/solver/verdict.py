@@ -15,7 +15,7 @@ from fracdsl.solver.state import Outcome, Record, Work
 from fracdsl.solver.switches import first_flip, may_hide
 
 MOST_RISE = 6  # rungs in one step: a factor of 5; twice as many just after a start
-MOST_TREND = 1.0
+MOST_TREND = 1.0  # how much of the step's growth, in the logarithm, may come from the error's trend
 TARGET = 0.4  # the error that a step aims at, over its tolerance
 RESOLUTION = 1e-40  # of the interval: from here on the tolerance holds
 GLIMPSE = 1e-2  # just after a start, a jump or a switch, no value counts as smaller than this share of a trial's
@@ -84,7 +84,7 @@ def judge(program: Program, work: Work) -> tuple[float, int, bool]:
     if clock.outcome == Outcome.NOT_REAL.value:
         return math.inf, _rungs(math.e, clock.typical_order if clock.opening else 1.5), False
     calming = _survey(program, work) if clock.opening and not clock.glimpsed else 0
-    node, reach = first_flip(clock, program.switches, work.truths, work.registers)
+    node, reach = first_flip(program.switches, work.truths, work.registers)
     switched = node < WIDTH
     hidden = clock.outcome == Outcome.GOOD.value and may_hide(clock, program.switches, work.registers)
     clock.flips += switched

@@ -56,6 +56,8 @@ CASES = {
         230, sum((230 - 24 * k) ** 0.7 - (229.9 - 24 * k) ** 0.7 for k in range(10)) / gamma(1.7),
     ),
     "a switch on a state": ("z' = 1 if z < 1 else 0.25; z(0) = 0", 2, 1.25),
+    "a switch just after the start": ("z' = 1 if z < 1 else 0.25; z(0) = 0.9999", 10, 1 + (10 - 1e-4) / 4),
+    "a spike of a state at the start": (CLOCK + "z' = 1 + 1e6*exp(-1e6*y)", 10, 11),
     "a state that stops": ("z' = 1 if z < 1 else 0; z(0) = 0", 4, 1),
     "a switch at zero": ("z' = 1 + sign(z)/2; z(0) = -1", 4, 3),
     "dry friction": ("z'' = -z - sign(z')/10; z(0) = 1, z'(0) = 0", 2 * pi, 0.6),
