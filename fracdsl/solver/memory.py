@@ -121,7 +121,7 @@ def _slowest(clock: Record, block: int, step: float) -> float:
 def _absorb(
     clock: Record, links: np.ndarray, groups: np.ndarray, wiring: np.ndarray, memory: Memory, begin: int, end: int
 ) -> None:
-    """Add the last step to the blocks from 0; or build from it alone those from a later `begin`, which were left out."""
+    """Add the last step to the blocks from 0; or build from it alone those that were left out, from `begin`."""
     count = len(memory.modes) // BLOCKS
     rebuild = begin > 0 or not clock.steps
     for block in range(begin, end):
