@@ -116,7 +116,7 @@ def _opening(problem: Problem) -> list[Window]:
     first, *others = problem.stretches()
     windows = [replace(first, high=min(problem.lead or first.high, first.high))]
     while (low := windows[-1].high) < first.high:
-        windows.append(replace(first, low=low, high=first.high if first.high < 1e4 * low else 1e3 * low))
+        windows.append(replace(first, low=low, high=first.high if first.high < 1e6 * low else 1e5 * low))
     return windows + others
 
 

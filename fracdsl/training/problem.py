@@ -32,10 +32,10 @@ class Problem:
         self.length = last - first
         self.power = self.orders.min().item()
         # A Riemann-Liouville term makes f, and even unknowns, infinite at the start. Starting its clock this much
-        # earlier keeps them finite, and changes the states by some 1e-12.
+        # earlier keeps them finite, and changes the states by some 1e-12; or 1e-10 where windows are scarce.
         self.lead = 0.0
         if hasattr(residual, "onset"):
-            self.lead = self.length * 10 ** (-12 / max(residual.onset().item(), 0.05))
+            self.lead = self.length * 10 ** (-(10 if self.boundary else 12) / max(residual.onset().item(), 0.05))
 
     def stretches(self) -> list[Window]:
         """One window from each knot to the next."""
