@@ -73,7 +73,7 @@ def report(
     checked = check(model)
     notes = tuple(dict.fromkeys((*checked.all_diagnostics(), *(note for one in found for note in one.diagnostics))))
     summary: list[Block] = [verdict for one in found for verdict in one.summary]
-    origin = [
+    origin: list[Block] = [
         Paragraph((f"Made by fracdsl {__version__} with ", Code(command), " from this model:")),
         Listing(str(model)),
     ]
