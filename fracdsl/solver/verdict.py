@@ -18,15 +18,16 @@ MOST_RISE = 6  # rungs in one step: a factor of 5; twice as many just after a st
 MOST_TREND = 1.0  # how much of the step's growth, in the logarithm, may come from the error's trend
 TARGET = 0.4  # the error that a step aims at, over its tolerance
 RESOLUTION = 1e-40  # of the interval: from here on the tolerance holds
-GLIMPSE = 1e-2  # just after a start, a jump or a switch, no value counts as smaller than this share of a trial's
+GLIMPSE = 1e-2  # just after a start or a jump, no value counts as smaller than this share of a trial's
 
 
 @kernel
 def _glimpse(clock: Record, links: np.ndarray) -> None:
     """Note the sizes that a trial saw. No step can follow a value from zero to a share of its own size."""
+    share = GLIMPSE if clock.opening else GLIMPSE / 10  # a trial that meets a window takes it for wider than it is
     for link in links:
         if clock.early <= 0 or link.glimpse == 0:
-            link.glimpse = GLIMPSE * max(highest(abs(load(link.values, 0))), abs(link.value))
+            link.glimpse = share * max(highest(abs(load(link.values, 0))), abs(link.value))
     if clock.early <= 0:
         clock.early = clock.step
 
