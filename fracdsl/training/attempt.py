@@ -36,12 +36,14 @@ def attempt(problem: Problem, window: Window, past: Past, least: Tensor, effort:
     tolerance = max(effort.tolerance, 1e-4) if very_short else effort.tolerance
     least = least.maximum(past.peak if short else _NEGLIGIBLE * past.peak).maximum(past.last.abs())
     network, errors, steps_before = effort.fresh(past.last, window), list[float](), len(effort.losses)
+    targets = list[Tensor]()
     for _ in range(_ROUNDS):
         y = network(grid.samples)
         step = Linearisation(problem, window, integral, known, y[:NODES])
         if not step.target.isfinite().all():
             real = step.f.isfinite().all(0)
             return Setback(int(real.int().argmin()), bool(real.all()))
+        targets.append(step.target)
         target = grid.to_samples @ step.target
         size, summed = step.target.abs().amax(0), summands(sources, integral[:, -1].sum(1), step.y, step.f, step.slope)
         floor = noise_floor(summed, tolerance)
@@ -67,6 +69,9 @@ def attempt(problem: Problem, window: Window, past: Past, least: Tensor, effort:
             break
     # Steps that diverge have vast terms, and so a floor that would hide it.
     near = (off * scale <= _NEAR * size.maximum(least).maximum(1e-11 * summed)).all() and errors[-1] <= errors[0]
+    if window.first and len(targets) > 1:
+        # On the clock of a tiny order, t itself is too steep to follow. Targets that agree still show the sizes.
+        near |= ((targets[-1] - targets[-2]).abs() <= _NEAR * size.maximum(least)).all()
     return Setback(int(off.argmax()), harmless=_harmless(step, scale) if near else None)
 
 

@@ -18,9 +18,8 @@ _SPENT = 40  # exp(-40) is lost to rounding
 
 class History:
     def __init__(self, length: float, orders: Tensor, columns: int) -> None:
-        self._first = _SLOWEST - math.log(length)
-        # After a jump, the first node lies about exp(-7/order) into its window.
-        count = int((_FASTEST + min(8 / orders.min().item(), 5000) - _SLOWEST) / _SPACING)
+        self._first, self._orders = _SLOWEST - math.log(length), orders
+        count = int((_FASTEST - _SLOWEST) / _SPACING)
         self.log_rates = self._first + _SPACING * torch.arange(count, dtype=orders.dtype, device=orders.device)
         self.modes = orders.new_zeros(count, columns)
         # The first mode stands for all slower ones too. At order 1 it is the only one.
@@ -38,11 +37,25 @@ class History:
         alive = self._slower_than(math.log(_SPENT) - log_ages[0].item())
         return torch.exp(-torch.exp(log_ages[:, None] + self.log_rates[:alive]))
 
+    def beyond(self, window: Window) -> Tensor:
+        """(node, order): the weight of the modes faster than all that are kept. Each holds what the last one does.
+
+        After a jump, the first node lies about exp(-7/order) into its window, so they are not yet spent.
+        """
+        log_ages, a = window.log_ages(window.grid.nodes)[:, None], self._orders
+        early = log_ages + self.log_rates[-1] < math.log(_SPENT)
+        if not early.any():
+            return a.new_zeros(NODES, len(a))
+        # All modes together have lost age^a/Gamma(a + 1).
+        lost = torch.exp(a * log_ages - torch.lgamma(a + 1))
+        lost += torch.expm1(-torch.exp(log_ages + self.log_rates)) @ self.weights
+        return torch.where(early, self.weights[-1] / torch.expm1(_SPACING * a) - lost, 0)
+
     def recall(self, window: Window) -> Tensor:
         """(node, unknown): the integral over all earlier windows, where each column belongs to one unknown."""
         fading = self.fading(window)
         alive = fading.shape[1]
-        return fading @ (self.weights[:alive] * self.modes[:alive])
+        return fading @ (self.weights[:alive] * self.modes[:alive]) + self.beyond(window) * self.modes[-1]
 
     def absorb(self, window: Window, f: Tensor) -> None:
         """Move on to the window's end, given f at its nodes."""
@@ -65,6 +78,7 @@ def whole_integral(length: float, orders: Tensor, windows: Sequence[Window]) -> 
         fading = history.fading(window)
         alive = fading.shape[1]
         earlier = (fading * history.weights[:alive].T[:, None]) @ history.modes[:alive]
+        earlier += history.beyond(window).T[..., None] * history.modes[-1]
         rows.append(earlier + window.integral(orders) @ identity)
         history.absorb(window, identity)
     return torch.cat(rows, 1)

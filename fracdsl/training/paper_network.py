@@ -74,7 +74,7 @@ class TanhNetwork(Network):
     def _activations(self, points: Tensor) -> list[Tensor]:
         """The input of each layer, and last the raw output."""
         start, end = self.interval
-        found = [(points - start) / (end - start)]
+        found = [(points.to(self.low) - start) / (end - start)]
         for count, layer in enumerate(self.layers):
             found.append(layer(found[-1]).tanh() if count < self.depth else layer(found[-1]))
         return found

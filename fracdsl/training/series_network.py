@@ -69,7 +69,7 @@ class SeriesNetwork(Network):
 
     def forward(self, points: Tensor) -> Tensor:
         start, end = self.interval
-        s, coefficients = ((points - start) / (end - start)).clamp(min=0), self.coefficients()
+        s, coefficients = ((points.to(self.offset) - start) / (end - start)).clamp(min=0), self.coefficients()
         columns = [
             power_rule(s, s.new_tensor(self.powers[int(state)]), order)
             @ coefficients[int(state)]

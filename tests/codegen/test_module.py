@@ -181,6 +181,13 @@ def test_it_moves_and_copies_as_a_module():
     assert single.learned[0].grad.isfinite()
 
 
+@pytest.mark.parametrize("start", [0, 5])
+def test_no_point_rounds_onto_a_singular_start_in_single_precision(start):
+    residual = residual_of(f"t in [{start}, 6]\nA' = -D_RL^0.7 A\nA({start}) = 1").float()
+    assert residual.points.min() > start
+    assert residual.loss(lambda t: torch.ones(len(t), len(residual.unknowns))).isfinite()
+
+
 @pytest.mark.parametrize(
     ("text", "options", "words"),
     [

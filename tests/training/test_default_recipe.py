@@ -39,6 +39,12 @@ KNOWN = {
     ),
     "a jump": ("t in [0, 10]; u'' + D^1.5 u + u = 8 if t <= 1 else 0; u(0) = 0, u'(0) = 0", 10, 0.5316198658594876),
     "at a jump itself": ("t in [0, 1]; D^0.1 y = 1 if mod(t, 0.3) < 0.1 else 0; y(0) = 0", 0.1, 0.1**0.1 / G(1.1)),
+    "just above order 1, from zero": (
+        "t in [0, 2]; D^1.001 y = 1 - y; y(0) = 0, y'(0) = 0", 2, 1 - mittag_leffler(1.001, 1, -(2**1.001)),
+    ),
+    "the same with a jump": (
+        "t in [0, 3]; D^1.0001 y = 1 if t < 1 else 3; y(0) = 0, y'(0) = 0", 3, (3**1.0001 + 2**2.0001) / G(2.0001),
+    ),
     "a narrow pulse": (
         "t in [0, 100]; D^0.5 y = 1000 if 50 < t < 50.001 else 0; y(0) = 0",
         100, 1000 * (50**0.5 - 49.999**0.5) / G(1.5),

@@ -20,6 +20,7 @@ def test_each_kind_of_network_comes_back_the_same(options, tmp_path):
     result = fracdsl.train(fracdsl.parse(MODEL), save=tmp_path / "net.pt", **options)
     network = fracdsl.load_network(tmp_path / "net.pt")
     assert torch.equal(network(POINTS), result.network(POINTS))
+    assert torch.allclose(network(POINTS.float()), network(POINTS), atol=1e-6)
     assert sum(weights.numel() for weights in network.parameters() if weights.requires_grad) == result.weights
     assert torch.load(tmp_path / "net.pt", weights_only=True)["model"] == MODEL
 
