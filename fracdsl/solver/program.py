@@ -27,6 +27,7 @@ class Watched(IntEnum):
     ZERO = 0  # its sign
     WHOLE = 1  # its whole part
     PEAK = 2  # its maxima, since it is an exponent
+    FRONT = 3  # its passage through zero, where a function such as tanh does all its rising
 
 
 _WATCHED: dict[int, Watched] = {
@@ -34,6 +35,7 @@ _WATCHED: dict[int, Watched] = {
     Op.AT_MOST: Watched.ZERO,
     Op.FLOOR: Watched.WHOLE,
     Op.EXP: Watched.PEAK,
+    **dict.fromkeys((Op.TANH, Op.ERF, Op.ERFC), Watched.FRONT),
 }
 
 

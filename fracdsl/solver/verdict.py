@@ -87,7 +87,7 @@ def judge(program: Program, work: Work) -> tuple[float, int, bool]:
     calming = _survey(program, work) if clock.opening and not clock.glimpsed else 0
     node, reach = first_flip(program.switches, work.truths, work.registers)
     switched = node < WIDTH
-    hidden = clock.outcome == Outcome.GOOD.value and may_hide(clock, program.switches, work.registers)
+    hidden = clock.outcome == Outcome.GOOD.value and may_hide(clock, program.switches, work.truths, work.registers)
     clock.flips += switched
     if (switched or hidden) and clock.locating <= 0:
         clock.switch_step = clock.locating = clock.step

@@ -69,6 +69,8 @@ CASES = {
         CLOCK + "D^0.5 z = 1000 if 0.5 < y < 0.501 else 0", 10, 1000 * (sqrt(9.5) - sqrt(9.499)) / gamma(1.5),
     ),
     "a peak in a state": (CLOCK + "z' = exp(-((y - 70)/0.05)^2)", 100, 0.05 * sqrt(pi)),
+    "two fronts in a state": (CLOCK + "z' = tanh(100*(y - 700)) - tanh(100*(y - 700.05))", 1000, 0.1),
+    "two logistic ones": (CLOCK + "z' = 1/(1 + exp(7*(70 - y)))/(1 + exp(7*(y - 71)))", 100, 1 / (1 - exp(-7))),
     "a grazed threshold": ("y'' = -y; z' = 1 if y > 0.999 else 0; y(0) = 0, y'(0) = 1, z(0) = 0", 20, 6 * acos(0.999)),
 }  # fmt: skip
 
