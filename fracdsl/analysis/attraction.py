@@ -50,7 +50,7 @@ def attraction(field: Field, rest: Rest, others: Mapping[Rest, Local], known: Kn
     if is_linear(field):
         if local.stability == "stable":
             return Finding("proved", "the equations are linear, so local stability is global")
-        return Finding("unknown", "the equations are linear, and on the border of stability")
+        return Finding("unknown", "the equations are linear, so it is as undecided as local stability")
     # The limit system speaks for the true one if nothing but the equilibrium could hold a solution (Thieme, 1992).
     limit = positive and bounded and complete and all(others[other].stability == "unstable" for other in rivals)
     found = budget.attempt("a Lyapunov function", lambda: _search(field, rest, local, positive, bounded, limit))

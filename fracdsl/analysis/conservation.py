@@ -29,9 +29,19 @@ def weighted(law: Law, values: Sequence[Expr]) -> Expr:
     return Add(*(weight * values[index] for index, weight in law.items()))
 
 
-def balances(field: Field, found: Sequence[Law]) -> list[Expr]:
+def balances(field: Field, found: Sequence[Law], start: Sequence[Expr] | None = None) -> list[Expr]:
     """Each total less its start value."""
-    return [weighted(law, field.states) - weighted(law, field.start) for law in found]
+    return [weighted(law, field.states) - weighted(law, start or field.start) for law in found]
+
+
+def loose_counters(field: Field) -> list[int]:
+    """Those that are in no law. They may have any value at an equilibrium."""
+    return [index for index in field.counters if not any(index in law for law in laws(field))]
+
+
+def anchors(field: Field, start: Sequence[Expr] | None = None) -> list[Expr]:
+    """What is zero at the equilibria that are sought: the totals and the loose counters are as at the start."""
+    return balances(field, [*laws(field), *({index: sympy.S.One} for index in loose_counters(field))], start)
 
 
 def _laws(field: Field) -> list[Law]:
@@ -42,6 +52,12 @@ def _laws(field: Field) -> list[Law]:
             cancelling = [law for law in cancelling if _starts_at_rest(field, law)]
         found += cancelling
     return found
+
+
+def head_counts(field: Field, rhs: Sequence[Expr]) -> list[Law]:
+    """The laws that these right sides have whatever the rates."""
+    terms = _terms_of(rhs)
+    return [law for group in _by_order(field).values() for law in _cancelling(terms, group)]
 
 
 def _plain_first(field: Field, group: list[int], basis: list[Law]) -> list[Law]:
@@ -150,7 +166,7 @@ def general_laws(field: Field) -> list[Law]:
         terms = [multiplied_out(field.rhs[index], field.states) for index in group]
         shapes = list(dict.fromkeys(shape for row in terms for shape in row))
         matrix = sympy.Matrix(len(shapes), len(group), [row.get(shape, 0) for shape in shapes for row in terms])
-        for vector in matrix.nullspace(simplify=sympy.cancel):
+        for vector in DomainMatrix.from_Matrix(matrix).to_field().nullspace(divide_last=True).to_Matrix().tolist():
             found.append({index: weight for index, weight in zip(group, vector, strict=True) if weight != 0})
     return found
 

@@ -15,7 +15,9 @@ from fracdsl.analysis.findings import Finding
 from fracdsl.analysis.formulas import Derivation, derive
 from fracdsl.analysis.intervals import enclose
 from fracdsl.analysis.rests import Rest
+from fracdsl.analysis.signs import non_negative
 from fracdsl.analysis.stability import Feedback, Linearization, Local, linear_form, undecided
+from fracdsl.analysis.tidy import length
 from fracdsl.analysis.wording import names
 from fracdsl.expressions import substitute
 from fracdsl.language.printing import formula
@@ -141,8 +143,10 @@ def _feasible(field: Field, values: dict[str, float | None], explicit: dict[Expr
         if value is not None:
             signs.append(value >= 0)
         elif state in explicit:
-            low, high = enclose(field.valued([explicit[state]])[0], field.pointwise(field.ranges))
-            signs.append(True if low >= 0 else False if high < 0 else None)
+            (valued,), box = field.valued([explicit[state]]), field.pointwise(field.ranges)
+            low, high = enclose(valued, box)
+            sure = low >= 0 or (valued.is_rational_function() and length(valued) <= 40 and non_negative(valued, box))
+            signs.append(True if sure else False if high < 0 else None)
         else:
             signs.append(None)
     return False if False in signs else None if None in signs else True

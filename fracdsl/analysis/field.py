@@ -11,8 +11,8 @@ from sympy import Expr, Rational, S, Symbol
 from fracdsl.analysis.intervals import NON_NEGATIVE, Box, Interval, enclose
 from fracdsl.analysis.precise import Number, mp, number, rational, with_values
 from fracdsl.codegen.derivatives import sparse_jacobian
-from fracdsl.expressions import names_in, nodes, substitute
-from fracdsl.functions import Mod, Stepwise
+from fracdsl.expressions import names_in, nodes, rewrite, substitute
+from fracdsl.functions import Extreme, Mod, Stepwise
 from fracdsl.model import Memo, Model
 from fracdsl.system import ELAPSED, Form, System
 
@@ -73,6 +73,12 @@ class Field(Memo):
     def jacobian(self) -> dict[tuple[int, int], Expr]:
         return sparse_jacobian(self.rhs, self.states)
 
+    @cached_property
+    def counters(self) -> list[int]:
+        """The states on which nothing depends, such as the dead or the cumulative cases."""
+        read = {column for _, column in self.jacobian}
+        return [index for index in range(len(self.states)) if index not in read]
+
     # Values
 
     @cached_property
@@ -118,6 +124,17 @@ class Field(Memo):
 
     def sampled(self, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
         return with_values(exprs, self.sample)
+
+    def switched(self, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+        """With each switch settled that the signs of the parameters settle, such as min(0, capacity)."""
+        positive = {symbol: SOME_POSITIVE for symbol, value in self.known.items() if value > 0}
+        box = self.pointwise(self.ranges) | positive
+
+        def settled(node: Expr) -> Expr:
+            ends = {*enclose(node, box)} if isinstance(node, Stepwise | Extreme) else set()
+            return rational(ends.pop()) if len(ends) == 1 and ends <= {-1, 0, 1} else node
+
+        return rewrite(exprs, settled)
 
     def at(self, point: Sequence[Number]) -> dict[Expr, Number]:
         """All that an expression needs to be evaluated at a point of rest."""

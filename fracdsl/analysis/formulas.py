@@ -9,7 +9,7 @@ from sympy import Add, Dummy, Expr, S
 
 from fracdsl.analysis.algebra import Algebra, Polynomial, coefficients, factors, held, replaced, value
 from fracdsl.analysis.budget import TooLarge
-from fracdsl.analysis.conservation import balances, general_laws, laws, linear_totals, weighted
+from fracdsl.analysis.conservation import balances, general_laws, laws, linear_totals, loose_counters, weighted
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.precise import evaluate, mp
 from fracdsl.analysis.rests import Rest
@@ -34,15 +34,15 @@ def derive(field: Field, rest: Rest) -> Derivation | None:
     if rest.given:
         given = dict(zip(field.states, rest.given, strict=True))
         return Derivation(given, {}, given)
-    if rest.in_family:
-        return None
     equations = field.derive(_equations)
     zeros = {state: S.Zero for state, y in zip(field.states, rest.point, strict=True) if not y}
+    counters = {field.states[index]: field.start[index] for index in loose_counters(field)}
     # A coordinate may be zero only at these values, and then assuming so leads to a contradiction.
-    for assumed in (zeros, {}) if zeros else ({},):
+    for assumed in (zeros | counters, counters) if zeros else (counters,):
+        reduced = field.switched(substitute(equations, assumed))
         for opened in (True, False):  # sums such as gamma + mu, which may cancel but make polynomials long
             with suppress(TooLarge):
-                if found := _Elimination(field, rest, substitute(equations, assumed), assumed, opened).derivation():
+                if found := _Elimination(field, rest, reduced, assumed, opened).derivation():
                     return found
                 break
     return None

@@ -9,8 +9,8 @@ from fracdsl.analysis.field import Field, dense
 from fracdsl.analysis.infections import new_infections
 from fracdsl.analysis.precise import evaluate
 from fracdsl.analysis.rests import Rest
-from fracdsl.analysis.spectrum import radius
-from fracdsl.analysis.stability import Linearization
+from fracdsl.analysis.spectrum import blocks, radius
+from fracdsl.analysis.stability import Linearization, on_a_switch
 from fracdsl.codegen.derivatives import sparse_jacobian
 from fracdsl.expressions import substitute
 
@@ -60,6 +60,23 @@ class Generation:
 
     def _slopes(self, exprs: Sequence[Expr], infected: list[Symbol]) -> list[list[Expr]]:
         return [list(substitute(row, self.zeros)) for row in dense(sparse_jacobian(exprs, infected), len(infected))]
+
+    def undeclared(self) -> list[int]:
+        """States that a few infected feed and that feed them in turn, yet that are not listed as infected."""
+        slopes, values = dense(self.field.jacobian, len(self.field.states)), self.field.at(self.rest.point)
+        matrix = np.nan_to_num(np.array([evaluate(row, values) for row in slopes], float))
+        cycles = [block.tolist() for block in blocks(matrix) if not {*block}.issubset(self.free)]
+        return sorted(index for cycle in cycles for index in cycle if index in self.free)
+
+    @property
+    def on_a_switch(self) -> bool:
+        return on_a_switch(self.field, [self.field.rhs[index] for index in self.field.infected], self.rest.point)
+
+    @property
+    def self_contained(self) -> bool:
+        """Whether no other state feeds the infected ones, whatever the values."""
+        inflows = substitute([self.field.rhs[index] for index in self.field.infected], self.zeros)
+        return all(inflow.free_symbols.isdisjoint(self.field.states) for inflow in inflows)
 
     def numbers(self) -> tuple[np.ndarray, np.ndarray]:
         values = self.field.at(self.rest.point)

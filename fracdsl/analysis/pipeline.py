@@ -9,7 +9,7 @@ from fracdsl import options
 from fracdsl.analysis.attraction import Known, is_linear
 from fracdsl.analysis.boundedness import Boundedness, boundedness
 from fracdsl.analysis.budget import Budget
-from fracdsl.analysis.conservation import drift_warnings, laws
+from fracdsl.analysis.conservation import drift_warnings, laws, loose_counters
 from fracdsl.analysis.equilibria import Equilibrium, derivations, equilibria, unset_of
 from fracdsl.analysis.existence import Existence, existence, lower_bounds
 from fracdsl.analysis.field import Field
@@ -126,9 +126,7 @@ def _remarks(field: Field, found: Sequence[Equilibrium]) -> list[Diagnostic]:
         return [warning("not-autonomous", f"the model has {cause}, so it has {missing}")]
     if not any(equilibrium.rest.in_family for equilibrium in found):
         return []
-    read = {column for _, column in field.jacobian}
-    counters = [name for index, name in enumerate(field.model.states) if index not in read]
-    counters = [name for name in counters if not any(field.model.states.index(name) in law for law in laws(field))]
+    counters = [field.states[index] for index in loose_counters(field)]
     hint = f"nothing depends on {listing(counters)}: without such counters there may be more" if counters else None
     return [warning("equilibrium-family", "the equilibria form a family, of which one member is listed", hint)]
 

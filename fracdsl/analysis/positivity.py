@@ -109,5 +109,5 @@ def _proof(field: Field) -> tuple[Paragraph | Equations, ...]:
         face = _on_face(expr, state)
         if face is None or length(face) > 60 or len(field.states) > 12 or not field.single_term:
             return ()
-        lines.append(equation(field, Caputo(field.form.highest[name], state), tidy(face, {})))
+        lines.append(equation(field, Caputo(field.form.highest[name], state), tidy(field.switched([face])[0], {})))
     return Paragraph("Where a state is zero, its derivative is not negative:"), Equations(lines)

@@ -26,9 +26,11 @@ _FLAT = 40  # a longer sum of routes is nested
 def radius_formula(gains: Rows, losses: Rows, tidy: Tidy) -> Expr | None:
     """The greatest of the irreducible blocks' radii, or None if one has no short form."""
     entered = [row for row, entries in enumerate(gains) if any(entry != 0 for entry in entries)]
+    if not entered:
+        return S.Zero
     times = [_solve(losses, column, tidy) for column in entered]  # spent in each state, by who enters at one
     routes = [[[f * t for f, t in zip(gains[row], column, strict=True)] for column in times] for row in entered]
-    matrix = np.array([[_shortest(entry, tidy) for entry in row] for row in routes], object).reshape(len(entered), -1)
+    matrix = np.array([[_shortest(entry, tidy) for entry in row] for row in routes], object)
     radii = [_block_radius(matrix[np.ix_(block, block)], tidy) for block in sorted(blocks(matrix), key=min)]
     if None in radii:
         return None

@@ -17,7 +17,7 @@ from fracdsl.analysis.radius import radius_formula
 from fracdsl.analysis.rests import Rest
 from fracdsl.analysis.threshold import Branch
 from fracdsl.analysis.tidy import length, sums_in, tidy
-from fracdsl.diagnostics import Diagnostic, warning
+from fracdsl.diagnostics import Diagnostic, listing, warning
 from fracdsl.display.document import digits
 from fracdsl.expressions import substitute
 from fracdsl.functions import Abs, Cases, Extreme
@@ -66,12 +66,19 @@ def reproduction(
 ) -> tuple[Reproduction | None, list[Diagnostic]]:
     states = disease_free(field, list(derivations))
     if not states:
-        return _none("no feasible equilibrium was found at which all the infected states are zero")
+        counters = listing(field.states[index] for index in field.counters)
+        remedy = f"nothing depends on {counters}: without such counters there may be one" if counters else None
+        return _none("no feasible equilibrium was found at which all the infected states are zero", remedy)
     hint = "mark the terms that are new infections with new(...), as in new(beta*S*I)"
     try:
         generation = Generation(field, states[0])
     except TooLarge:
         return _none("the equations have too many terms to sort", hint)
+    if generation.on_a_switch:
+        return _none("the infected equations have a jump or a kink at the disease-free state")
+    if missing := [field.states[index] for index in generation.undeclared()]:
+        whole = ", ".join(map(str, [*field.model.spec.infected, *missing]))
+        return _none(f"the infection also passes through {listing(missing)}", f"write: infected {whole}")
     if all(new == 0 for new in generation.new):
         return _none("no term of the infected equations looks like a new infection", hint)
     if why := fault(*generation.numbers()):
@@ -123,7 +130,7 @@ def _formulas(
     sums = sums_in([*field.rhs, *explicit.values()]) | {entry for entry in entries if entry.is_Add}
 
     def tidied(rows: Sequence[Sequence[Expr]], known: Mapping[Expr, Expr]) -> Rows:
-        return tuple(tuple(tidy(entry, values, sums) for entry in row) for row in _inlined(rows, known))
+        return tuple(tuple(tidy(entry, values, sums) for entry in field.switched(row)) for row in _inlined(rows, known))
 
     def radius(gains: Rows, losses: Rows) -> Expr | None:
         try:

@@ -5,12 +5,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from sympy import Expr, erf, exp, tanh
 
-from fracdsl.analysis.conservation import balances, laws
+from fracdsl.analysis.conservation import anchors
 from fracdsl.analysis.field import Field
-from fracdsl.analysis.precise import Point, evaluate, mp
+from fracdsl.analysis.precise import Number, Point, evaluate, mp
 from fracdsl.codegen.derivatives import sparse_jacobian
 from fracdsl.codegen.evaluator import Vectorized, vectorize
+from fracdsl.expressions import nodes
+from fracdsl.functions import Erfc
 
 _MOST_STARTS = 400
 _MOST_STEPS = 100
@@ -22,11 +25,11 @@ class Refined(NamedTuple):
 
 
 class Balance:
-    """The equations of an equilibrium: f = 0, and each total at its start value."""
+    """The equations of an equilibrium: f = 0, and each total and counter at its start value."""
 
-    def __init__(self, field: Field) -> None:
+    def __init__(self, field: Field, start: Sequence[Expr] | None = None) -> None:
         self.field, self.size = field, len(field.states)
-        self.equations = field.sampled([*field.rhs, *balances(field, laws(field))])
+        self.equations = field.sampled([*field.rhs, *anchors(field, start)])
         self.slopes = sparse_jacobian(self.equations, field.states)
         self.start = np.array(evaluate(field.start, field.numbers), float)
         self.typical = float(np.abs(self.start).max()) or 1.0
@@ -106,19 +109,44 @@ class Balance:
         found = self._converge(rounded)
         if found is None and (rounded != rough).any():
             found = self._converge(np.where(np.abs(rough) < 1e-18 * np.abs(rough).max(), 0, rough))
-        return found
+        return None if found and self._on_a_plateau(found.point) else found
+
+    def _on_a_plateau(self, point: Point) -> bool:
+        """Whether an equation is flat there, and zero only to rounding, as 1 - tanh(x) is far out."""
+        values = self.field.at(point)
+        for row, arguments in self._saturating.items():
+            slopes = evaluate([slope for (i, _), slope in self.slopes.items() if i == row], values)
+            if any(abs(a) > 8 for a in evaluate(arguments, values)) and all(abs(slope) < 1e-30 for slope in slopes):
+                return True
+        return False
+
+    @cached_property
+    def _saturating(self) -> dict[int, list[Expr]]:
+        found = ([n.args[0] for n in nodes([f]) if isinstance(n, exp | tanh | erf | Erfc)] for f in self.equations)
+        return {row: arguments for row, arguments in enumerate(found) if arguments}
+
+    def _in_proportion(self, point: Sequence[Number]) -> np.ndarray:
+        """The equations and their slopes, each row scaled to 1. As plain floats, a tail such as exp(-x^2) is zero."""
+        found = evaluate([*self.equations, *self.slopes.values()], self.field.at(point))
+        rows = [*range(len(self.equations)), *(row for row, _ in self.slopes)]
+        sizes = [mp.zero] * len(self.equations)
+        for row, value, factor in zip(
+            rows, found, [*[1] * len(sizes), *(point[k] for _, k in self.slopes)], strict=True
+        ):
+            sizes[row] = max(sizes[row], abs(value * factor))
+        return np.array([value / (sizes[row] or 1) for row, value in zip(rows, found, strict=True)], float)
 
     def _converge(self, rough: np.ndarray) -> Refined | None:
         point, errors = [mp.mpf(f"{y:.11g}") for y in rough], list[float]()
         while len(errors) < _MOST_STEPS and (len(errors) < 4 or errors[-1] < 0.9 * errors[-4]):
-            found = np.array(evaluate([*self.equations, *self.slopes.values()], self.field.at(point)), float)
+            found = self._in_proportion(point)
             values, sizes = found[: len(self.equations)], np.abs(np.array(point, float))
             slopes = np.where(sizes > 0, self._matrices(found[None, len(self.equations) :])[0], 0) * sizes
             if not values.any() and found.size:
                 errors.append(0.0)
                 break
             scales = np.abs(slopes).sum(axis=1).clip(1e-250)
-            if not (np.isfinite(values).all() and np.isfinite(slopes).all()) or np.abs(values).max() > 1e50:
+            if not (np.isfinite(values).all() and np.isfinite(slopes).all()):
                 return None
             errors.append(np.abs(values / scales).max())
             if errors[-1] < 1e-45 or errors[-1] > 1e3:

@@ -65,7 +65,10 @@ class Linearization:
 
     @cached_property
     def _smooth(self) -> bool:
-        return bool(np.isfinite(self.matrix.astype(float)).all()) and not _on_a_switch(self.field, self.rest.point)
+        field = self.field
+        return bool(np.isfinite(self.matrix.astype(float)).all()) and not on_a_switch(
+            field, field.highest, self.rest.point
+        )
 
     def local(self) -> Local:
         """Among solutions with the same totals."""
@@ -176,10 +179,10 @@ def _sector_reason(
     return order, f" is {'below' if stability == 'stable' else 'above'} the critical order ", critical
 
 
-def _on_a_switch(field: Field, point: Point) -> bool:
-    """Whether the point is on a kink or a jump of the right side."""
+def on_a_switch(field: Field, rhs: Sequence[Expr], point: Point) -> bool:
+    """Whether the point is on a kink or a jump of these right sides."""
     gaps = []
-    for node in nodes(field.highest):
+    for node in nodes(rhs):
         if isinstance(node, Less | AtMost):
             gaps.append(node.args[0] - node.args[1])
         elif isinstance(node, Abs | Sign):

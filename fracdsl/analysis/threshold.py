@@ -6,12 +6,13 @@ import numpy as np
 from sympy import Dummy, Expr, S
 
 from fracdsl.analysis.budget import Budget, TooLarge
-from fracdsl.analysis.conservation import general_laws, laws, weighted
+from fracdsl.analysis.conservation import balances, general_laws, laws
 from fracdsl.analysis.field import Field
 from fracdsl.analysis.formulas import derive
 from fracdsl.analysis.generation import Generation, disease_free, fault, reproduction_number
-from fracdsl.analysis.precise import evaluate
-from fracdsl.analysis.rests import rest_points, returned_start
+from fracdsl.analysis.healthy_start import returned_start, settled_start
+from fracdsl.analysis.precise import evaluate, total
+from fracdsl.analysis.rests import rest_points
 from fracdsl.codegen.derivatives import sparse_jacobian
 from fracdsl.codegen.evaluator import vectorize
 from fracdsl.expressions import substitute
@@ -31,14 +32,14 @@ class Branch:
         self.base = {str(symbol): float(value) for symbol, value in field.numbers.items()}
         self.point = np.array([rest.point[index] for index in self.free], float)
         start, unknowns = [Dummy() for _ in field.states], [field.states[index] for index in self.free]
-        general = budget.attempt("formulas", lambda: field.derive(general_laws)) if laws(field) else []
-        found = general if general is not None and len(general) == len(laws(field)) else laws(field)
-        totals = [weighted(law, field.states) - weighted(law, start) for law in found]
+        found = [] if rest.given else laws(field)  # a member of a family is fixed by its formula
+        general = budget.attempt("formulas", lambda: field.derive(general_laws)) if found else None
+        totals = balances(field, general if general and len(general) == len(found) else found, start)
         equations = substitute([*field.rhs, *totals], generation.zeros)
         slopes = sparse_jacobian(equations, unknowns)
         table = [slopes.get((i, k), S.Zero) for i in range(len(equations)) for k in range(len(unknowns))]
         entries = [entry for rows in (generation.gains, generation.losses) for row in rows for entry in row]
-        guess = returned_start(field, start) if rest.given else [explicit.get(y, S.Zero) for y in field.states]
+        guess = _member(generation, start, budget) if rest.given else [explicit.get(y, S.Zero) for y in field.states]
         self.guessed = np.array([bool(rest.given) or state in explicit for state in unknowns], bool)
         self.guess = vectorize([guess[index] for index in self.free], [*field.sample, *start])
         self.function = vectorize([*equations, *table, *entries], [*unknowns, *field.sample, *start])
@@ -74,6 +75,15 @@ class Branch:
         return [None if fault(*settled[1]) else reproduction_number(*settled[1])]
 
 
+def _member(generation: Generation, start: Sequence[Expr], budget: Budget) -> Sequence[Expr]:
+    """The formulas of a family's chosen member, for any start."""
+    field, point = generation.field, generation.rest.point
+    settled = budget.attempt("formulas", lambda: settled_start(field, start))
+    values = field.numbers | dict(zip(start, evaluate(field.start, field.numbers), strict=True))
+    fits = settled and not any(total([a, -b]) for a, b in zip(evaluate(settled, values), point, strict=True))
+    return settled if settled and fits else returned_start(field, start)
+
+
 def r0_function(model: Model) -> Callable[[Model], float | None]:
     """R0 of `model.set(...)`, as `analyze` would give it, or None where there is none."""
     branches: list[Branch] = []
@@ -91,11 +101,13 @@ def r0_function(model: Model) -> Callable[[Model], float | None]:
             generation = Generation(field, states[0])
         except TooLarge:
             return None
-        if len(states) == 1 and len(branches) < _MOST_BRANCHES:
+        if generation.on_a_switch:
+            return None
+        if len(states) == 1 and generation.self_contained and len(branches) < _MOST_BRANCHES:
             found = budget.attempt("formulas", lambda: derive(field, states[0]))
             branches.append(Branch(generation, found.explicit if found else {}, budget))
         gains, losses = generation.numbers()
-        valid = any(new != 0 for new in generation.new) and not fault(gains, losses)
+        valid = any(new != 0 for new in generation.new) and not (generation.undeclared() or fault(gains, losses))
         return reproduction_number(gains, losses) if valid else None
 
     def r0(other: Model) -> float | None:

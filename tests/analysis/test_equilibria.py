@@ -133,3 +133,8 @@ def test_the_count_of_roots_agrees_with_a_system_of_one_small_order(seed):
     chain[ends - 1] = 0
     chain[np.ix_(ends - 1, ends - links)] = matrix
     assert mixed_orders(matrix, links / 5)[1] == sum(abs(np.angle(np.linalg.eigvals(chain))) < math.pi / 10)
+
+
+@pytest.mark.parametrize("rhs", ["-x*exp(-x^2)", "-x*(1 - tanh(x))", "-x*(1 - 1/(1 + exp(-x)))"])
+def test_a_tail_that_rounds_to_zero_is_no_equilibrium(analysis, rhs):
+    assert [e.values for e in analysis(f"D^0.8 x = {rhs}; x(0) = 3").equilibria] == [{"x": 0}]

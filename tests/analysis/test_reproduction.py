@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+import sympy
 from pytest import approx
 
 import fracdsl
@@ -185,3 +186,50 @@ def test_r0_function_changes_to_the_state_that_is_stable(load):
     model = load(RATES + "D^0.9 S = S*(1 - p - S) - beta*S*I; D^0.9 I = beta*S*I - gamma*I; infected I")
     r0 = r0_function(model)
     assert [r0(model.set(p=p)) for p in (0, 0.9, 1.5, 0.5)] == approx([3, 0.3, 0, 1.5])
+
+
+OPEN = "L = 1, mu = 0.1, b = 0.03, g = 0.2, r = 0.1; infected I; D^0.9 S = L - b*S*I - mu*S\n"
+
+
+def test_a_state_that_carries_the_infection_must_be_listed(analysis, load):
+    source = OPEN + "D^0.9 I = b*S*I - (g + mu)*I + r*R; D^0.9 R = g*I - (r + mu)*R"
+    (said,) = analysis(source).diagnostics
+    assert analysis(source).r0 is None and said.hint == "write: infected I, R"
+    assert analysis(source.replace("infected I", "infected I, R")).r0.value == approx(1.5)
+    r0 = r0_function(load(source).set(r=0))
+    assert r0(load(source).set(r=0)) == approx(1) and r0(load(source)) is None
+
+
+def test_a_jump_at_the_disease_free_state_leaves_no_r0(analysis, load):
+    source = OPEN + "D^0.9 I = b*S*I - g*I - (r if I > 0 else 0)"
+    assert analysis(source).r0 is None and r0_function(load(source))(load(source)) is None
+
+
+CLOSED = "b = 0.5, g = 0.1, r = 0.2; infected I; S(0) = 0.7, I(0) = 0.3; D^0.9 R = g*I; R(0) = 0\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "formula"),
+    [
+        (OPEN + "D^0.9 I = b*S*I - g*I - r*min(I, L)", "L*b/(mu*(g + r))"),
+        (OPEN + "D^0.9 I = b*S*I - g*I; D^0.9 D = r*I; S(0) = 3, I(0) = 1, D(0) = 7", "L*b/(mu*g)"),
+        (
+            OPEN.replace("L -", "S*(L - S) -") + "D^0.9 I = b*S*I - g*I; D^0.9 D = r*I; S(0) = 0.1, I(0) = 1, D(0) = 7",
+            "b*(L - mu)/g",
+        ),
+        (CLOSED + "D^0.9 S = -b*S*I; D^0.9 I = b*S*I - g*I; D^0.9 C = b*S*I; C(0) = 0", "b/g"),
+        (CLOSED + "D^0.9 S = -b*S*I - r*S; D^0.9 I = b*S*I - g*I", "0"),
+        (CLOSED + "D^0.9 S = -b*S*I - g*S; D^0.9 V = g*S - r*V*I; D^0.9 I = (b*S + r*V - g)*I; V(0) = 0", "r/g"),
+        (
+            CLOSED.replace("infected I", "infected I, A").replace("I(0) = 0.3", "I(0) = 0.1, A(0) = 0.2")
+            + "D^0.9 S = -b*S*I; D^0.9 I = b*S*I - (g + r)*I; D^0.9 A = r*I - b*A; D^0.9 D = b*A; D(0) = 0",
+            "b/(g + r)",
+        ),
+    ],
+    ids=["capacity", "deaths", "logistic", "cases", "all-vaccinated", "leaky-vaccine", "two-ways-out"],
+)
+def test_r0_of_switches_counters_and_closed_populations(analysis, load, source, formula):
+    model, found = load(source), analysis(source).r0
+    assert sympy.simplify(found.formula - sympy.sympify(formula)) == 0
+    other = model.set(b=0.4, g=0.15)
+    assert r0_function(model)(other) == approx(float(found.formula.subs(other.values)))
