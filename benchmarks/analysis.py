@@ -4,12 +4,11 @@ python benchmarks/analysis.py  (about two minutes)
 """
 
 import json
-import resource
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
+
+from processes import whole_process
 
 import fracdsl
 from fracdsl.analysis import r0_function
@@ -47,21 +46,13 @@ def eighteen_stages() -> str:
     return "\n".join(lines)
 
 
-def whole_process(model: str | Path) -> None:
-    def children() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    wall, cpu = time.perf_counter(), children()
-    done = subprocess.run(
-        [sys.executable, "-m", "fracdsl", "analyze", model, "--json"], capture_output=True, check=True
-    )
-    wall, cpu, answer = time.perf_counter() - wall, children() - cpu, json.loads(done.stdout)
+def timed(model: str | Path) -> None:
+    run = whole_process("analyze", model, "--json")
+    answer = json.loads(run.output)
     complete = "all" if answer["equilibria_complete"] else "found"
     late = any(found["code"] == "timed-out" for found in answer["diagnostics"])
-    print(
-        f"{Path(model).stem:18}{len(answer['unknowns']):3} states {cpu:6.1f} s CPU {wall:6.1f} s wall"
-        f"   {complete} {len(answer['equilibria'])} equilibria{', timed out' * late}"
-    )
+    found = f"{complete} {len(answer['equilibria'])} equilibria{', timed out' * late}"
+    print(f"{Path(model).stem:18}{len(answer['unknowns']):3} states {run}   {found}")
 
 
 def r0_in_a_sweep(source: str | Path, parameter: str) -> None:
@@ -78,9 +69,9 @@ if __name__ == "__main__":
     r0_in_a_sweep("sir", "beta")  # first, so that the evaluator is compiled before anything is timed
     r0_in_a_sweep(MODELS / "covid.frac", "nu")
     for model in ("alzheimer", "sir", *sorted(MODELS.glob("*.frac"))):
-        whole_process(model)
+        timed(model)
     with tempfile.TemporaryDirectory() as folder:
         for make in (eighteen_stages, ten_groups):
             file = Path(folder) / f"{make.__name__}.frac"
             file.write_text(make())
-            whole_process(file)
+            timed(file)

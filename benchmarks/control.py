@@ -5,11 +5,9 @@ python benchmarks/control.py  (about two minutes)
 
 import json
 import math
-import os
-import subprocess
-import sys
 import time
 
+from processes import whole_process
 from scipy.optimize import brentq
 from scipy.special import gamma
 
@@ -69,13 +67,8 @@ KNOWN = {
 
 def command(*arguments: str) -> tuple[dict, str]:
     """The answer of a process of its own, and what it took."""
-    began = time.perf_counter()
-    line = [sys.executable, "-m", "fracdsl", "control", *arguments, "--json"]
-    with subprocess.Popen(line, stdout=subprocess.PIPE) as process:
-        answer = json.load(process.stdout)
-        _, _, usage = os.wait4(process.pid, 0)
-    cpu, wall = usage.ru_utime + usage.ru_stime, time.perf_counter() - began
-    return answer, f"CPU {cpu:5.1f} s  wall {wall:5.1f} s  {usage.ru_maxrss / 1024:4.0f} MB"
+    run = whole_process("control", *arguments, "--json")
+    return json.loads(run.output), str(run)
 
 
 def main() -> None:

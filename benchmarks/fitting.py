@@ -5,8 +5,6 @@ python benchmarks/fitting.py [POLYMER.csv]  (about two minutes)
 POLYMER.csv is examples/time_user_master.csv of NREL's pyvisco. Without it, a curve of the same size is simulated.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from processes import whole_process
 
 import fracdsl
 from fracdsl.studies.fit import problem
@@ -66,18 +65,6 @@ SEARCHES = {
 }
 
 
-def whole_process(*arguments: object) -> str:
-    """The quickest of three."""
-    runs = []
-    for _ in range(3):
-        began, command = time.perf_counter(), [sys.executable, "-m", "fracdsl", "fit", *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        runs.append((time.perf_counter() - began, usage.ru_utime + usage.ru_stime))
-    return "{:.1f} s wall, {:.1f} s CPU".format(*min(runs))
-
-
 def simulated(path: Path, model: fracdsl.Model, times: np.ndarray, output: str, column: str) -> Path:
     exact = fracdsl.solve(model, until=times[-1]).outputs(times)[output]
     noisy = exact + 0.05 * exact.std() * np.random.default_rng(0).standard_normal(times.size)
@@ -120,8 +107,9 @@ def main() -> None:
         (folder / "zener.frac").write_text(ZENER)
         truth = fracdsl.parse(ZENER).set(alpha=0.152, E_inf=53.5, E_0=1524, log_tau=17.18)
         curve = simulated(folder / "curve.csv", truth, np.geomspace(3e-3, 1.4e28, 481), "E", "E_relax")
-        print("influenza:", whole_process("school_flu", "school_flu.csv"))
-        print("polymer:", whole_process(folder / "zener.frac", (sys.argv[1:] or [curve])[0], "--column", "E_relax=E"))
+        print("influenza:", whole_process("fit", "school_flu", "school_flu.csv", repeats=3))
+        data = Path(sys.argv[1]).resolve() if sys.argv[1:] else curve
+        print("polymer:", whole_process("fit", folder / "zener.frac", data, "--column", "E_relax=E", repeats=3))
         for rows in (100, 100_000):
             print(f"{rows:,} rows:", long_data(folder, rows))
     for title, case in SEARCHES.items():

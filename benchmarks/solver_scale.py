@@ -4,8 +4,6 @@ python benchmarks/solver_scale.py  (about a minute)
 """
 
 import math
-import subprocess
-import sys
 import tempfile
 import time
 import tracemalloc
@@ -15,6 +13,7 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
+from processes import whole_process
 from scipy.special import erfcx
 
 import fracdsl
@@ -31,19 +30,6 @@ def least(work: Callable[[], object], seconds: float = 0.3) -> tuple[float, floa
         cpu.append(time.process_time() - began[0])
         wall.append(time.perf_counter() - began[1])
     return min(cpu), min(wall)
-
-
-def whole_process(*arguments: str) -> str:
-    # Through a small process, since a child's peak memory starts from its parent's.
-    watcher = (
-        "import resource, subprocess, sys, time; began = time.perf_counter();"
-        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
-        "used = resource.getrusage(resource.RUSAGE_CHILDREN);"
-        "print(used.ru_utime + used.ru_stime, time.perf_counter() - began, used.ru_maxrss / 1024)"
-    )
-    command = [sys.executable, "-c", watcher, sys.executable, "-m", "fracdsl", *arguments]
-    cpu, wall, memory = map(float, subprocess.check_output(command).split())
-    return f"{cpu:.2f} s CPU, {wall:.2f} s wall, {memory:.0f} MB"
 
 
 def new_values() -> None:
@@ -126,7 +112,6 @@ def sizes() -> None:
 
 if __name__ == "__main__":
     fracdsl.solve(fracdsl.load("alzheimer")).to_dict()
-    print("fracdsl solve alzheimer:", whole_process("solve", "alzheimer"))
     new_values()
     horizons()
     sizes()

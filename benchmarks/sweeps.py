@@ -6,18 +6,17 @@ python benchmarks/sweeps.py  (about a minute, on two idle cores)
 import os
 import resource
 import signal
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 
 import numpy as np
 from distributed import Client, LocalCluster
+from processes import whole_process
 
 import fracdsl
 
 VARY = {"beta": "0.1:1:100", "gamma": "0.05:0.5:100"}
+VARY_OPTIONS = [word for name, values in VARY.items() for word in ("--vary", f"{name}={values}")]
 WARM_UP = {"beta": "0.1:1:64"}
 
 
@@ -35,17 +34,6 @@ def same(one, other) -> bool:
         a.r0 == b.r0 and all(np.array_equal(a.values[name], b.values[name]) for name in a.values)
         for a, b in zip(one.runs, other.runs, strict=True)
     )
-
-
-def whole_process(*options: str) -> str:
-    varied = [word for name, values in VARY.items() for word in ("--vary", f"{name}={values}")]
-    with tempfile.TemporaryDirectory() as folder:
-        command, began = [sys.executable, "-m", "fracdsl", "sweep", "sir", *varied, *options], time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    cpu, wall = usage.ru_utime + usage.ru_stime, time.perf_counter() - began
-    return f"{wall:.1f} s wall, {cpu:.1f} s CPU, {usage.ru_maxrss / 1024:.0f} MB"
 
 
 def with_a_worker_killed(reference) -> str:
@@ -73,7 +61,7 @@ def with_a_worker_killed(reference) -> str:
 def main() -> None:
     # A child inherits its parent's peak memory, so these come first.
     for options in ((), ("--json",), ("-o", "runs.csv")):
-        print(f"whole process {' '.join(options):12} {whole_process(*options)}")
+        print(f"whole process {' '.join(options):12} {whole_process('sweep', 'sir', *VARY_OPTIONS, *options)}")
     alone, wall, cpu = timed_sweep()
     print(f"one process: {wall:.1f} s wall, {cpu:.1f} s CPU")
     shared, shared_wall, shared_cpu = timed_sweep(jobs=2)

@@ -39,7 +39,9 @@ def decode(content: bytes, path: FileName) -> str:
         text = None
     if text is None or "\0" in text:  # UTF-16 without a mark is valid UTF-8, but no text
         hint = "save it again with the encoding UTF-8"
-        raise bad_input("not-utf8", f"{path} is not UTF-8 text", hint, Place(str(path)))
+        raise bad_input(
+            "not-utf8", f"{path} is not UTF-8 text" + ": it holds zero bytes" * bool(text), hint, Place(str(path))
+        )
     return text
 
 
