@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import fracdsl
 from fracdsl.cli import run
-from fracdsl.studies.sensitivity_global import partial_rank_correlations
+from fracdsl.studies.sensitivity.global_indices import partial_rank_correlations
 
 POWER = "t in [0, 4]\na = 0.6; k = 3\nD^a y = k\ny(0) = 0"
 

@@ -18,7 +18,7 @@ from fracdsl.model import Model
 from fracdsl.result import Result
 from fracdsl.studies.parallel import map_work
 from fracdsl.studies.runs import MOST_RUNS, Runner, Trial, check_runs, require_some, shared_warnings, study_points
-from fracdsl.studies.sweep_figure import sweep_figure
+from fracdsl.studies.sweep.figure import sweep_figure
 
 SHOWN_RUNS = 25
 SHOWN_OUTPUTS = 6

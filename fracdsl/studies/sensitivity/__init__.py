@@ -10,10 +10,10 @@ from fracdsl.model import Model
 from fracdsl.options import number, whole
 from fracdsl.studies.parallel import map_work
 from fracdsl.studies.runs import Runner, chosen_inputs, study_points
-from fracdsl.studies.sensitivity_figures import ByInput
-from fracdsl.studies.sensitivity_global import LEAST_SAMPLES, global_indices
-from fracdsl.studies.sensitivity_local import RTOL, log_sensitivity
-from fracdsl.studies.sensitivity_results import GlobalSensitivity, Sensitivity
+from fracdsl.studies.sensitivity.figure import ByInput
+from fracdsl.studies.sensitivity.global_indices import LEAST_SAMPLES, global_indices
+from fracdsl.studies.sensitivity.local import RTOL, log_sensitivity
+from fracdsl.studies.sensitivity.result import GlobalSensitivity, Sensitivity
 
 DEFAULT_SAMPLES = 1024
 

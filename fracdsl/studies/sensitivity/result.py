@@ -13,7 +13,7 @@ from fracdsl.display.document import Block, Math, Paragraph, Picture, Section, T
 from fracdsl.files import Columns
 from fracdsl.model import Model
 from fracdsl.result import Result
-from fracdsl.studies.sensitivity_figures import ByInput, global_figure, local_figure, ranked, typical
+from fracdsl.studies.sensitivity.figure import ByInput, global_figure, local_figure, ranked, typical
 
 SHOWN_STATES = 6
 SHOWN_INPUTS = 20
