@@ -98,6 +98,7 @@ def _usage(system: System) -> str:
     needed += [f"interval=({start:g}, {start + 1:g})"] if end is None else []
     return (
         f"residual = Residual({', '.join(needed)})\n"
+        "network.double()  # or residual.float(): their precisions must agree\n"
         "optimizer = torch.optim.Adam([*network.parameters(), *residual.parameters()])\n"
         "loss = residual.loss(network)"
     )

@@ -71,7 +71,7 @@ def train(
     report = report_points(lower(first).require(conditions=False), at, points)
     with one_thread():
         job = Job(row, settings, names, observations, place)
-        run = _across_whole_orders(job, job.run(first))
+        run, stopped = _across_whole_orders(job, job.run(first))
         trained = model.set(run.parameters)
         values = outputs_at(run.residual, run.outcome.network, report)
         promised = settings.tolerance if row.precise else None
@@ -80,6 +80,8 @@ def train(
         values |= {name: np.full(len(report), math.nan) for name in unseen}
         message = f"the data do not give {listing(unseen)}, and this network has nothing else to learn from"
         notes += (warning("not-observed", message, "--method pinn infers what is hidden from the equations"),)
+    if stopped:
+        notes += (warning("on-bound", f"{listing(stopped)} ended on a bound: the data may ask for a value beyond"),)
     diagnostics = (*notes, *run.outcome.diagnostics, *check.diagnostics)
     result = Training(
         trained, diagnostics, row, run.outcome, run.residual, run.parameters, observations, check, report, values
@@ -192,24 +194,27 @@ class Job(NamedTuple):
         return Run(model, residual, outcome, learned)
 
 
-def _across_whole_orders(job: Job, best: Run) -> Run:
-    """A module has one set of unknowns. Where an order has ended near their edge, go on with the module beyond it."""
-    seen = {lower(best.model).form}
+def _across_whole_orders(job: Job, best: Run) -> tuple[Run, list[str]]:
+    """A module has one set of unknowns. Where an order has ended near their edge, go on with the module beyond it.
+
+    Also the names that end on a bound. An edge is none, once both its sides have been searched.
+    """
+    seen, searched = {lower(best.model).form}, {lower(best.model).form}
     while job.row.precise:
-        beyond = next((model for model in _neighbours(best) if lower(model).form not in seen), None)
+        near = [model for name in best.parameters for model in _neighbours(best, name)]
+        beyond = next((model for model in near if lower(model).form not in seen), None)
         if beyond is None:
             break
         seen.add(lower(beyond).form)
-        try:
+        with suppress(ComputationError):
             best = min(best, job.run(beyond), key=lambda run: run.outcome.loss)
-        except ComputationError:
-            continue
-    return best
+            searched.add(lower(beyond).form)
+    sides = {name: {lower(model).form for model in _neighbours(best, name)} for name in best.outcome.on_bound}
+    return best, [name for name, forms in sides.items() if len(forms & searched) < 2]
 
 
-def _neighbours(run: Run) -> Iterator[Model]:
-    """The learned model with one order a little further on, where a declared range goes on."""
+def _neighbours(run: Run, name: str) -> Iterator[Model]:
+    """The learned model with this value a little further on, if it is an order whose declared range goes on."""
     model = run.model.set(run.parameters)
-    for name in model.spec.order_parameters:
-        if name in run.parameters and model.bounds(name):
-            yield from _nudged(model, name, _ACROSS)
+    if name in model.spec.order_parameters and model.bounds(name):
+        yield from _nudged(model, name, _ACROSS)

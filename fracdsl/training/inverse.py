@@ -150,13 +150,12 @@ def learn_from(residual: Residual, settings: Settings, data: Sequence[Observed])
                 break
         pieces, _ = forward.trained(problem, settings)
     loss = float(np.mean(inversion.misfit([piece.window for piece in pieces], [piece.y for piece in pieces]) ** 2))
-    doubts = _doubts(np.array(coordinates.names), on_bound, best.jacobian)
-    return Outcome(WindowedNetwork.of(pieces), loss, [*losses, loss], diagnostics=tuple(doubts))
+    names = np.array(coordinates.names)
+    doubts, stopped = tuple(_doubts(names, on_bound, best.jacobian)), tuple(names[on_bound].tolist())
+    return Outcome(WindowedNetwork.of(pieces), loss, [*losses, loss], diagnostics=doubts, on_bound=stopped)
 
 
 def _doubts(names: np.ndarray, on_bound: np.ndarray, jacobian: np.ndarray | None) -> Iterator[Diagnostic]:
-    if on_bound.any():
-        yield warning("on-bound", f"{listing(names[on_bound])} ended on a bound: the data may ask for a value beyond")
     if jacobian is not None:
         inside = jacobian[:, ~on_bound]
         sizes = np.linalg.norm(inside, axis=0)

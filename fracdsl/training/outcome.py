@@ -70,6 +70,7 @@ class Outcome:
     history: Sequence[float]  # the loss at each step
     extras: Mapping[str, Any] = field(default_factory=dict)  # further keys of the JSON
     diagnostics: tuple[Diagnostic, ...] = ()
+    on_bound: tuple[str, ...] = ()  # the learned values that ended on one
 
 
 Method = Callable[[Residual, Settings, Sequence[Observed]], Outcome]

@@ -50,6 +50,11 @@ def test_what_else_can_be_learned(text, truth):
     assert learned(text, truth, "y").parameters == pytest.approx(truth, rel=1e-6)
 
 
+def test_a_whole_order_inside_the_range_is_no_bound():
+    result = learned("t in [0, 5]; a = 0.8 in [0.5, 2]; D^a y = -y; y(0) = 1, y'(0) = 0", {"a": 1}, "y")
+    assert result.parameters == pytest.approx({"a": 1}, rel=1e-5) and not result.diagnostics
+
+
 def test_real_data_and_an_order_on_its_bound():
     result = fracdsl.train(fracdsl.load("school_flu"), data=FLU, learn="alpha,beta,gamma")
     assert result.parameters == pytest.approx({"alpha": 1, "beta": 1.6692261, "gamma": 0.4434502}, rel=1e-6)
