@@ -60,11 +60,7 @@ class Solution(Result):
     @cached_property
     def exact(self) -> dict[str, np.ndarray]:
         """The model's `exact` solutions at `points`."""
-        spec = self.model.spec
-        if not spec.exact:
-            return {}
-        table = spec.derive(_exact)(self.points[:, None], list(self.model.values.values()))
-        return dict(zip(spec.exact, table.T, strict=True))
+        return exact_values(self.model, self.points)
 
     @cached_property
     def error(self) -> dict[str, float]:
@@ -127,6 +123,13 @@ class Solution(Result):
         return (
             f"<Solution of {self.model.name} on [{self.interval[0]:g}, {self.interval[1]:g}], in {self.steps:,} steps>"
         )
+
+
+def exact_values(model: Model, points: np.ndarray) -> dict[str, np.ndarray]:
+    if not model.spec.exact:
+        return {}
+    table = model.spec.derive(_exact)(points[:, None], list(model.values.values()))
+    return dict(zip(model.spec.exact, table.T, strict=True))
 
 
 def _constants(spec: Spec) -> list[Symbol]:

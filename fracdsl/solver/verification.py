@@ -35,7 +35,7 @@ def against_adaptive(problem: Problem, lines: Lines, reference: Polynomials, met
     if distance[name] <= TRUSTED_DISTANCE:
         return Comparison(distance)
     message = f"{name} by {method} is up to {100 * distance[name]:,.1f}% of its size from the adaptive solution"
-    return Comparison(distance, (warning("far-from-adaptive", message, "take more --steps, or leave out --method"),))
+    return Comparison(distance, (warning("far-from-adaptive", message, "take more --steps"),))
 
 
 def against_tighter(problem: Problem, found: Polynomials, settings: Settings, points: np.ndarray) -> Comparison:

@@ -26,6 +26,7 @@ from fracdsl.display.document import (
 from fracdsl.files import Columns, FileName
 from fracdsl.model import Model
 from fracdsl.result import Result
+from fracdsl.solver.solution import exact_values
 from fracdsl.studies.data import Observations
 from fracdsl.studies.train_check import TRUSTED_ERROR, Check
 from fracdsl.studies.train_figure import training_figure
@@ -69,6 +70,12 @@ class Training(Result):
         return self.check.error
 
     @property
+    def exact_error(self) -> dict[str, float]:
+        """The largest distance from each `exact` solution, at `points`."""
+        known = exact_values(self.model, self.points)
+        return {name: float(np.abs(self.values[name] - column).max()) for name, column in known.items()}
+
+    @property
     def trusted(self) -> bool | None:
         return self.check.trusted
 
@@ -81,14 +88,19 @@ class Training(Result):
         save_network(self.network, path, str(self.model), self.residual.unknowns)
 
     def payload(self) -> dict[str, Any]:
-        keys = ("points", "values", "loss", "history", "error", "trusted", "weights", "parameters")
+        keys = ("points", "values", "loss", "history", "error", "exact_error", "trusted", "weights", "parameters")
         return {key: getattr(self, key) for key in keys} | {"unknowns": self.residual.unknowns, **self.outcome.extras}
 
     def columns(self) -> Columns:
         return {self.model.spec.variable.name: self.points, **self.values}
 
     def sections(self) -> list[Section]:
-        blocks: list[Block] = [self._verdict(), self._effort()]
+        blocks: list[Block] = [self._verdict()]
+        for name, error in list(self.exact_error.items())[:MOST_COLUMNS]:
+            size = Math(digits(error, 2)) if math.isfinite(error) else "not finite"
+            reason = ("The largest distance of ", Math(name), " from the exact solution")
+            blocks.append(Verdict("Error", size, "plain", reason))
+        blocks.append(self._effort())
         if formulas := self.outcome.extras.get("formulas"):
             blocks.append(Equations([Math(f"{state} = {text}") for state, text in formulas.items()]))
             mse = self.outcome.extras["residual_mse"]

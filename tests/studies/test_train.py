@@ -24,6 +24,12 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     assert Path("n.png").read_bytes()[:4] == b"\x89PNG" and Path("n.csv").read_text().startswith("t,S,I,R,N\n100")
 
 
+def test_the_error_against_an_exact_solution_needs_no_solver():
+    result = fracdsl.train(fracdsl.parse("t in [0, 2]; y' = 1; exact y = t + 3"))
+    assert result.trusted is None and result.to_dict()["exact_error"] == pytest.approx({"y": 3})
+    assert "from the exact solution" in str(result)
+
+
 def test_the_network_satisfies_the_generated_module():
     model = fracdsl.load("sir")
     network, residual = fracdsl.train(model).network, fracdsl.compile(model).Residual()
