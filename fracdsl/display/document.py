@@ -78,13 +78,15 @@ class Matrix:
 class Table:
     header: Sequence[Words]
     rows: Sequence[Sequence[Words]]
+    keys: int = 1  # how many leading columns tell the rows apart
 
     def numeric_columns(self) -> list[bool]:
         return [all(isinstance(row[k], Real | None) for row in self.rows) for k in range(len(self.header))]
 
     def widths(self) -> list[int]:
-        """Of each column, in characters."""
-        return [max(len(plain(cell)) for cell in column) for column in zip(self.header, *self.rows, strict=True)]
+        """Of each column, in characters. A power of ten takes some more in print."""
+        columns = zip(self.header, *self.rows, strict=True)
+        return [max(len(re.sub(r"(?<=\d)e(?=-?\d)", "×10", plain(cell))) for cell in column) for column in columns]
 
 
 @dataclass(frozen=True)
@@ -134,15 +136,13 @@ def printable(text: str) -> str:
 
 
 def narrowed(table: Table, width: int) -> Iterator[Table]:
-    """A table with more columns than fit, as several that repeat the first. Long texts are taken to wrap."""
-    first, *others = (min(size, _WRAPPED) + 3 for size in table.widths())
-    groups, used = [[0]], first
-    for index, size in enumerate(others, 1):
-        if used + size > width + 3 and len(groups[-1]) > 1:
-            groups.append([0])
-            used = first
+    """A table with more columns than fit, as several that repeat its keys. Long texts are taken to wrap."""
+    sizes, keys = [min(size, _WRAPPED) + 3 for size in table.widths()], range(table.keys)
+    groups = [[*keys]]
+    for index in range(table.keys, len(sizes)):
+        if sum(sizes[k] for k in (*groups[-1], index)) > width + 3 and len(groups[-1]) > table.keys:
+            groups.append([*keys])
         groups[-1].append(index)
-        used += size
     for group in groups:
         yield Table([table.header[k] for k in group], [[row[k] for k in group] for row in table.rows])
 
@@ -179,9 +179,8 @@ def as_math(part: Inline) -> Inline:
 
 
 def diagnostic_blocks(diagnostics: Sequence[Diagnostic]) -> list[Block]:
-    def said(found: Diagnostic) -> str:
+    def said(found: Diagnostic) -> Words:
         line = f" (line {found.place.line})" if found.place and found.place.line else ""
-        return f"{found.message}{line}" + f"; {found.hint}" * bool(found.hint)
+        return Code(f"{found.severity}[{found.code}]"), f": {found.message}{line}", f"; {found.hint}" * bool(found.hint)
 
-    tones: dict[str, Tone] = {"error": "bad", "warning": "open"}
-    return [Verdict(Code(found.code), found.severity, tones[found.severity], said(found)) for found in diagnostics]
+    return [Paragraph((said(found), ".")) for found in diagnostics]

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -55,7 +56,8 @@ def shared_legend(figure: "Figure", axes: Iterable["Axes"]) -> None:
     """One legend above all panels, where it hides no curve."""
     entries = {text: line for panel in axes for line, text in zip(*panel.get_legend_handles_labels(), strict=True)}
     if entries:
-        columns = min(len(entries), max(1, 90 // (max(map(len, entries)) + 6)))
+        longest = max(len(re.sub(r"\\[a-zA-Z]+|[${}_^]", "", text)) for text in entries)
+        columns = min(len(entries), max(1, 100 // (longest + 8)))
         figure.legend(entries.values(), entries, loc="outside upper center", ncols=columns, frameon=False, fontsize=9)
 
 

@@ -15,6 +15,7 @@ from fracdsl.display.typeset import Piece, joined, typeset, typeset_matrix
 
 # In characters. Browsers do not break formulas, so a long one is laid out for each kind of screen.
 _WIDE, _NARROW = 72, 32
+_NARROW_TABLE = 50
 _SHORT = 24  # a formula in a sentence that is never broken
 
 
@@ -66,7 +67,8 @@ def _block(block: Block) -> str:
             wide, narrow = ("".join(map(_line, typeset_matrix(block, MATHML, width))) for width in (_WIDE, _NARROW))
             return f"<div class=equations>{_for_screens(wide, narrow)}</div>"
         case document.Table():
-            return f"<div class=table><table>\n{''.join(_rows(block))}</table></div>"
+            parts = document.narrowed(block, _NARROW_TABLE)
+            return _for_screens(_table(block), "".join(map(_table, parts)))
         case document.Listing(text):
             return "<pre>" + "\n".join(map(_text, text.splitlines())) + "</pre>"
         case document.Picture(draw, caption):
@@ -86,6 +88,10 @@ def _line(pieces: Sequence[Piece]) -> str:
 
 def _for_screens(wide: str, narrow: str) -> str:
     return wide if wide == narrow else f"<div class=wide>{wide}</div><div class=narrow>{narrow}</div>"
+
+
+def _table(table: document.Table) -> str:
+    return f"<div class=table><table>\n{''.join(_rows(table))}</table></div>"
 
 
 def _rows(table: document.Table) -> Iterator[str]:

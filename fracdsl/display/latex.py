@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Sequence
 
 from fracdsl.display import document
 from fracdsl.display.document import Block, Code, Math, Section, Verdict, Words, inlines, printable
@@ -15,6 +14,7 @@ from fracdsl.display.typeset import Piece, joined, typeset, typeset_matrix
 WIDTH = 84  # of a line, in the characters of `Piece.width`
 _TABLE_WIDTH = 92
 _UNBROKEN_ROWS = 20
+_RELATIONS = (" = ", " < ", " > ", r" \le ", r" \ge ")
 _ESCAPES = {sign: f"\\{sign}" for sign in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -27,7 +27,9 @@ _RAGGED = r">{\raggedright\arraybackslash}"
 
 
 def page(title: str, sections: Sequence[Section], gallery: Gallery) -> str:
-    bodies = [(_text(section.title), _joined(_blocks(section.blocks, gallery))) for section in sections]
+    bodies = [
+        (_text(section.title), _joined(_block(block, gallery) for block in section.blocks)) for section in sections
+    ]
     return filled("paper.tex", title=_text(title), sections=bodies)
 
 
@@ -48,8 +50,8 @@ def aligned(lines: Sequence[Sequence[Piece]], width: float) -> str:
 
 
 def _left_side(pieces: Sequence[Piece]) -> int:
-    """How many pieces stand before the first `=`; none if they are too long to line up."""
-    count = next((index for index, piece in enumerate(pieces) if piece.markup.startswith(" = ")), 0)
+    """How many pieces stand before the first relation; none if they are too long to line up."""
+    count = next((index for index, piece in enumerate(pieces) if piece.markup.startswith(_RELATIONS)), 0)
     return count if joined(pieces[:count]).width <= 16 else 0
 
 
@@ -71,7 +73,7 @@ def _character(character: str) -> str:
 def _code(text: str) -> str:
     """With no ligatures, and with breaks allowed where a long path would overflow."""
     parts = (
-        _text(part).replace("-", "-{}").replace("'", r"\textquotesingle{}") for part in re.findall(".{1,20}", text)
+        _text(part).replace("-", "-{}").replace("'", r"\textquotesingle{}") for part in re.findall(r"\s*\S{1,40}", text)
     )
     return r"\texttt{" + r"\allowbreak{}".join(parts) + "}"
 
@@ -97,21 +99,12 @@ def _joined(blocks: Iterable[str]) -> str:
     return "\n\n".join(blocks).replace("\n\n\\begin{align*}", "\n\\begin{align*}")
 
 
-def _blocks(blocks: Sequence[Block], gallery: Gallery) -> Iterator[str]:
-    for is_verdict, group in groupby(blocks, lambda block: isinstance(block, Verdict)):
-        parts = [_block(block, gallery) for block in group]
-        if is_verdict:
-            columns = rf"@{{}}{_RAGGED}p{{0.26\linewidth}}{_RAGGED}p{{0.7\linewidth}}@{{}}"
-            parts = ["\n".join([rf"\begin{{longtable}}{{{columns}}}", *parts, r"\end{longtable}"])]
-        yield from parts
-
-
 def _block(block: Block, gallery: Gallery) -> str:
     match block:
         case document.Paragraph(words):
             return _words(words)
         case Verdict(subject, finding):
-            return rf"{_words(subject)} & \textbf{{{_words(finding)}}}{_words(block.sequel)} \\ \addlinespace[3pt]"
+            return rf"\verdict{{{_words(subject)}}}{{\textbf{{{_words(finding)}}}{_words(block.sequel)}}}"
         case document.Equations(lines):
             plain = (Piece(rf"\text{{{_code(line.source)}}}", 0) for line in lines)
             return _display(
@@ -148,7 +141,11 @@ def _table(table: document.Table) -> str:
     wrapped = rf"{_RAGGED}p{{{spare / max(sum(long), 1) / _TABLE_WIDTH:.2f}\linewidth}}"
     kinds = zip(long, table.numeric_columns(), strict=True)
     columns = "".join(wrapped if wraps else "r" if numeric else "l" for wraps, numeric in kinds)
-    end = r" \\*" if len(table.rows) <= _UNBROKEN_ROWS else r" \\"
-    header, *rows = (" & ".join(map(_words, row)) + end for row in (table.header, *table.rows))
-    top = [rf"\begin{{longtable}}{{{columns}}}", r"\toprule\relax", header, r"\midrule", r"\endhead"]
-    return "\n".join([*top, *rows, r"\bottomrule", r"\end{longtable}"])
+    header, *rows = (" & ".join(map(_words, row)) + r" \\" for row in (table.header, *table.rows))
+    top = [r"\toprule", header, r"\midrule"]
+    if len(rows) > _UNBROKEN_ROWS:
+        return "\n".join(
+            [rf"\begin{{longtable}}{{{columns}}}", *top, r"\endhead", *rows, r"\bottomrule", r"\end{longtable}"]
+        )
+    body = [rf"\begin{{tabular}}{{{columns}}}", *top, *rows, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join([r"\begin{center}", *body, r"\end{center}"])

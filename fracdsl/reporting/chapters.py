@@ -9,6 +9,7 @@ from itertools import takewhile
 import fracdsl
 from fracdsl.diagnostics import Diagnostic, FracdslError, ModelError, error
 from fracdsl.display.document import Block, Paragraph, Picture, Section, Verdict
+from fracdsl.display.notation import GREEK
 from fracdsl.model import Model
 from fracdsl.progress import progress
 from fracdsl.result import Result
@@ -27,7 +28,11 @@ class Chapter:
 def chapters(model: Model, train: bool, seed: int) -> Iterator[Chapter]:
     # What builds on the solution: its title, how to compute it, and whether the user's model or command asks for it.
     later: list[tuple[str, Callable[[], Result], bool]] = [
-        (f"Dependence on the order {name}", partial(fracdsl.sweep, model, vary={name: _orders(model, name)}), False)
+        (
+            f"Dependence on the order {GREEK.get(name, name)}",
+            partial(fracdsl.sweep, model, vary={name: _orders(model, name)}),
+            False,
+        )
         for name in model.spec.order_parameters[:_MOST_ORDERS]
         if name not in model.unset
     ]

@@ -30,7 +30,7 @@ const shown = [...page.querySelectorAll('math')].filter(math => math.getClientRe
 document.body.textContent = JSON.stringify({
   formulas: shown.length,
   sideways: page.documentElement.scrollWidth - edge,
-  beyond: shown.filter(math => !math.closest('.table') && math.getBoundingClientRect().right > edge).length,
+  beyond: shown.filter(math => math.getBoundingClientRect().right > edge).length,
   tall: shown.filter(math => math.querySelector('mfrac') && math.getBoundingClientRect().height > 24).length,
   broken: [...page.images].filter(image => !image.naturalWidth).length,
   prose: [...page.querySelectorAll('section:not(:last-child)')].map(section => section.innerText).join(' '),

@@ -141,4 +141,7 @@ def _table(
         for name in names
     ]
     cut = " (-o writes all)" if len(names) < len(tables[0]) or len(states) < len(model.states) else ""
-    return [Paragraph(f"{title}{cut}:"), Table([Math(model.spec.variable.name), "Input", *map(Math, states)], rows)]
+    return [
+        Paragraph(f"{title}{cut}:"),
+        Table([Math(model.spec.variable.name), "Input", *map(Math, states)], rows, keys=2),
+    ]

@@ -82,7 +82,7 @@ class Sweep(Result):
         where = Math(f"{self.model.spec.variable} = {digits(self.points[last])}")
         some = "" if count <= SHOWN_RUNS else f", for {len(rows)} of the runs (-o writes all)"
         header: list[Words] = [*map(Math, self.varied), *["R₀"] * with_r0, *map(Math, names)]
-        return [Paragraph(("Values at ", where, f"{some}:")), Table(header, rows)]
+        return [Paragraph(("Values at ", where, f"{some}:")), Table(header, rows, keys=len(self.varied))]
 
 
 def sweep(
