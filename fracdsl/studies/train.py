@@ -133,7 +133,19 @@ def _first_guess(model: Model, names: Sequence[str], observations: Observations 
     ranges = {name: guessed.bounds(name) or (0, math.inf) for name in unset if name not in model.spec.order_parameters}
     wide = [name for name, (low, high) in ranges.items() if not 0 < high < 10 * low]
     sizes = likely_sizes(guessed, wide, observations.series) if wide else {}
-    return guessed.set({name: size for name, size in sizes.items() if ranges[name][0] < size < ranges[name][1]})
+    guessed = guessed.set({name: size for name, size in sizes.items() if ranges[name][0] < size < ranges[name][1]})
+    return guessed.set({name: value for name, value in _earliest(guessed, observations) if name in unset})
+
+
+def _earliest(model: Model, observations: Observations) -> Iterator[tuple[str, float]]:
+    """Start conditions with their states' first measurements. An epidemic starts decades below its size."""
+    starts = dict(zip(model.states, lower(model).start_conditions, strict=False))
+    for one in observations.series:
+        if (start := starts.get(one.output)) and one.since is None and (seen := one.values != 0).any():
+            value = float(one.values[seen][one.times[seen].argmin()])
+            low, high = model.bounds(start.name) or (-math.inf, math.inf)
+            if low < value < high:
+                yield start.name, value
 
 
 def _untied(model: Model, names: Sequence[str]) -> Model:

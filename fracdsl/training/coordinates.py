@@ -46,9 +46,9 @@ class Coordinates:
         spans = self.high - self.low
         return any(np.ptp(_range(self.residual, k)) > spans[k] + 1e-4 for k in np.flatnonzero(on_bound).tolist())
 
-    def sample(self, random: np.random.Generator) -> np.ndarray:
-        """Anywhere in a finite range, or else within a decade or so of the first guess."""
-        near = self.first + 1.5 * random.standard_normal(len(self.first))
+    def sample(self, random: np.random.Generator, decades: float) -> np.ndarray:
+        """Anywhere in a finite range, or else within about so many decades of the first guess."""
+        near = self.first + 1.5 * decades * random.standard_normal(len(self.first))
         ranged = np.isfinite(self.high - self.low)
         low, high = (np.where(ranged, side, 0) for side in (self.low, self.high))
         anywhere = self._of(low + (high - low) * random.random(len(near)) ** random.choice([1, 2]))

@@ -131,8 +131,11 @@ class Inversion:
     def _starts(self, settings: Settings) -> Iterator[np.ndarray]:
         yield self.coordinates.first
         random, until = np.random.default_rng(settings.seed), float(np.quantile(self.times, 0.5, method="higher"))
-        samples = [self.coordinates.sample(random) for _ in range(min(12 * len(self.coordinates.first), 60))]
-        costs = [np.sum(self.trial(x, settings, until).misfit ** 2) for x in samples]
+        samples, costs = list[np.ndarray](), list[float]()
+        for tried in range(min(12 * len(self.coordinates.first), 60)):
+            # Until one can be trained at all, as when those nearby blow up, look ever further afield.
+            samples.append(self.coordinates.sample(random, 1 if np.isfinite(costs).any() else 1 + tried / 2))
+            costs.append(np.sum(self.trial(samples[-1], settings, until).misfit ** 2))
         yield from (samples[k] for k in np.argsort(costs))
 
 

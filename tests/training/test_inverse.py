@@ -50,6 +50,12 @@ def test_what_else_can_be_learned(text, truth):
     assert learned(text, truth, "y").parameters == pytest.approx(truth, rel=1e-6)
 
 
+def test_a_seed_far_below_the_peak_is_found_in_one_descent():
+    truth = {"b": 0.7, "I(0)": 40}
+    result = learned("t in [0, 60]; b = ?; S' = -b*S*I/1e7; I' = b*S*I/1e7 - I/5; S(0) = 1e7, I(0) = ?", truth, "I")
+    assert result.parameters == pytest.approx(truth, rel=1e-5) and len(result.history) < 40
+
+
 def test_a_whole_order_inside_the_range_is_no_bound():
     result = learned("t in [0, 5]; a = 0.8 in [0.5, 2]; D^a y = -y; y(0) = 1, y'(0) = 0", {"a": 1}, "y")
     assert result.parameters == pytest.approx({"a": 1}, rel=1e-5) and not result.diagnostics
