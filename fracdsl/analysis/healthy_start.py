@@ -22,7 +22,7 @@ def returned_start(field: Field, start: Sequence[Expr]) -> tuple[Expr, ...]:
     return tuple(values)
 
 
-def settled_start(field: Field, start: Sequence[Expr]) -> tuple[Expr, ...] | None:
+def settled_start(field: Field, start: Sequence[Expr], in_numbers: bool = False) -> tuple[Expr, ...] | None:
     """The same once vaccination, waning and births have run their course, if those are linear."""
     zeros = {field.states[index]: S.Zero for index in field.infected}
     healthy, returned = field.switched(substitute(field.rhs, zeros)), returned_start(field, start)
@@ -31,6 +31,7 @@ def settled_start(field: Field, start: Sequence[Expr]) -> tuple[Expr, ...] | Non
     if None in equations:
         return None
     rows = [[parts.get(key, S.Zero) for key in (*field.states, S.One)] for parts in equations if parts]
+    rows = [list(field.sampled(row)) for row in rows] if in_numbers else rows
     reduced, pivots = sympy.Matrix(rows).to_DM(field=True).rref()
     if pivots != tuple(range(len(field.states))):
         return None

@@ -75,12 +75,15 @@ def _healthy_member(field: Field, budget: Budget) -> Rest | None:
         member = at_rest(returned_start(field, field.start))
     except TooLarge:
         return None
-    if member is None:
-        member = at_rest(budget.attempt("formulas of equilibria", lambda: settled_start(field, field.start), 0.1))
-    if member is None:
-        return None
-    # Its totals need not all be the start's: the cases so far, or the odds of ending in R or D, cannot be undone.
-    return member if Balance(field, member.given).in_family(member.point) else None
+    if member is None and (member := at_rest(settled_start(field, field.start, in_numbers=True))):
+        general = at_rest(budget.attempt("formulas of equilibria", lambda: settled_start(field, field.start), 0.1))
+        return (general or replace(member, given=None)) if _has_family(field, member) else None
+    return member if member and _has_family(field, member) else None
+
+
+def _has_family(field: Field, member: Rest) -> bool:
+    """With its own totals: the start's cases so far, or its odds of ending in R or D, cannot be undone."""
+    return Balance(field, member.given).in_family(member.point)
 
 
 def _exact(field: Field, held: Sequence[int]) -> Roots | None:

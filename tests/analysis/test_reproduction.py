@@ -233,3 +233,8 @@ def test_r0_of_switches_counters_and_closed_populations(analysis, load, source, 
     assert sympy.simplify(found.formula - sympy.sympify(formula)) == 0
     other = model.set(b=0.4, g=0.15)
     assert r0_function(model)(other) == approx(float(found.formula.subs(other.values)))
+
+
+def test_the_member_of_a_family_does_not_depend_on_the_time_allowed(load):
+    model = load(CLOSED + "D^0.9 S = -b*S*I - g*S; D^0.9 V = g*S - r*V*I; D^0.9 I = (b*S + r*V - g)*I; V(0) = 0")
+    assert fracdsl.analyze(model, timeout=0).r0.value == approx(2)
