@@ -92,11 +92,13 @@ class Meaning:
             hint = f"the variable is {self.variable}; to name another, add a line such as {name} in [0, 1]"
         elif name in ("π", "Γ"):
             hint = f"the built-in is spelt {'pi' if name == 'π' else 'Gamma'}"
+        elif name.lower() in ("inf", "infinity"):
+            hint = "use a large number; a ? with no range may be any positive one"
         elif len(self.outline.errors) < _MOST_SUGGESTIONS:
             known = [*(BUILTINS if node.kind == "call" else CONSTANTS), *self.outline.names, *self.outline.states]
             halves = [(name[:cut], name[cut:]) for cut in range(1, min(len(name), 40))]
             glued = next((f"did you mean {a}*{b}?" for a, b in halves if a in known and b in known), None)
-            hint = glued or did_you_mean(name, known)
+            hint = glued or did_you_mean(name, [other for other in known if len(name) > 1 or other != "pi"])
         return self.source.fault(
             node._replace(end=node.start + len(name)), "unknown-name", f"'{name}' is not defined", hint
         )

@@ -4,16 +4,28 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
-from fracdsl.diagnostics import ModelError
+from fracdsl.diagnostics import ModelError, did_you_mean
 from fracdsl.functions import BUILTINS
 from fracdsl.language.source import Source
-from fracdsl.language.statements import OPERATORS, is_decimal_comma
+from fracdsl.language.statements import GOALS, KEYWORDS, OPERATORS, is_decimal_comma
 from fracdsl.language.syntax import CLOSING, OPENING, Node, closing_index, operand_index
 
 DEEPEST_BRACKETS = 100
 INTEGRAL_OPERATORS = "integral operators such as I^a u"
 HOW_TO_DIFFERENTIATE = "a derivative is written D^a u, or u' at order 1"
 
+# How papers and other tools write a derivative. None of them could be read as anything else.
+_FOREIGN_DERIVATIVE = re.compile(
+    r"""(?P<written>
+          (?: d(?:\^\S+\s)?(?=[\w()]+\s?/\s?d) | \\frac\{d                # du/dt, d^a u/dt^a, \frac{du}{dt}
+            | \^\{?[cC]\}?\s*D\S*\s | D\^[\d.]+_t\s | D\d*\.\d+\s        # ^C D^a u, D^0.5_t u, D0.5 u
+            | D\s | D\([\w.]+\)\s?                                       # D u, D(a) u
+            | D\^[\w.]+\s?[*\[]\s?(?!.*(?:['′″’]|D\^|D\*\*|D_RL|D[²³]))  # D^a*u, unless D is just a number there
+          )
+          (?P<state>[^\W\d]\w*) (?:\(\w\))? (?: \] | \}\{\w+\} | \s*/\s*d\w+(?:\^[\w.]+)? )?
+        )\s*=""",
+    re.VERBOSE,
+)
 _RESERVED = {"IN", "IF", "ELSE", "AND", "OR", "NOT"}
 _VALUE_ENDS = {"NAME", "NUMBER", "RPAR", "RBRACE", "SUPERSCRIPT", "PRIMES"}
 _HABITS = {
@@ -36,6 +48,8 @@ _STRAY_HINTS = {
     "∈": "write 'in'",
     "!": "for n! write Gamma(n + 1)",
     "∞": "use a large number",
+    ":": "give a value by '=', and choose by a if t < 1 else b; a keyword takes no colon",
+    ".": "a dot stands only in a number: write * for .*, and exp for np.exp",
 }
 _FORMS = {
     "_MODEL": 'model NAME "title"',
@@ -46,8 +60,17 @@ _FORMS = {
 }
 
 
+def foreign_derivative(statement: Sequence[Node], source: Source) -> re.Match[str] | None:
+    starts_so = statement[0].text[0] in "dD^\\"
+    return _FOREIGN_DERIVATIVE.match(source.between(statement[0].start, statement[-1].end)) if starts_so else None
+
+
 def check_tokens(statement: Sequence[Node], source: Source) -> None:
     """Refuse what is wrong whatever the grammar says: odd characters, habits from other tools, unpaired brackets."""
+    if found := foreign_derivative(statement, source):
+        span = statement[0]._replace(end=statement[0].start + found.end("written"))
+        hint = f"write {found['state']}' or D^a {found['state']}"
+        raise source.fault(span, "foreign-syntax", f"'{source.quote(span)}' is no derivative here", hint)
     opened: list[Node] = []
     for token in statement:
         if token.kind in ("NAME", "STRAY"):
@@ -131,6 +154,7 @@ def _reserved_word(statement: Sequence[Node], index: int) -> Node | None:
 
 
 def _misplaced(statement: Sequence[Node], index: int, source: Source, defined: Collection[str]) -> ModelError | None:
+    hint: str | None
     here, before = statement[index], statement[max(index - 1, 0)]
     if index == 0:
         hint = "to continue the line above, indent this one further"
@@ -142,7 +166,12 @@ def _misplaced(statement: Sequence[Node], index: int, source: Source, defined: C
     if statement[0].kind in _FORMS and not any(token.kind in ("EQUALS", "GOAL") for token in statement[:index]):
         return None
     if here.kind == "LSQB" and before.kind == "NAME":
-        return source.not_yet(here, "arrays such as u[1]", "give each entry a name: u1, u2")
+        return source.not_yet(here, "arrays such as u[1]", "give each entry a name: u1, u2; a start value is u(0)")
+    if here.kind == "LSQB" and index == 2 and before.kind == "EQUALS" and any(t.kind == "COMMA" for t in statement):
+        hint = "an interval is t in [0, 10], and a range is k = 1 in [0, 2]"
+        return source.fault(here, "syntax", "a list cannot be a value", hint)
+    if here.kind == "LBRACE" and before.text.endswith("_"):
+        return source.fault(here, "syntax", "a subscript takes no braces", "write beta_h for beta_{h}")
     if here.kind in ("LSQB", "LBRACE"):
         return source.fault(here, "bracket", f"'{here.text}' cannot group here", "use round brackets")
     if here.kind == "EQUALS" and any(token.kind == "EQUALS" for token in statement[:index]):
@@ -152,7 +181,12 @@ def _misplaced(statement: Sequence[Node], index: int, source: Source, defined: C
         hint = "write (D^a u)^2" if of_derivative else "write (a^b)^c or a^(b^c)"
         return source.fault(here, "ambiguous-power", "this power needs brackets, since readers disagree on it", hint)
     if here.kind == "PRIMES":
-        return source.fault(here, "syntax", "a prime follows the name of a state, and nothing else")
+        hint = (
+            'a text stands in double quotes: "..."'
+            if statement[-1].kind == "PRIMES" and here != statement[-1]
+            else None
+        )
+        return source.fault(here, "syntax", "a prime follows the name of a state, and nothing else", hint)
     if here.kind in ("NAME", "NUMBER", "LPAR") and before.kind in _VALUE_ENDS:
         return _side_by_side(statement, index, source, defined)
     return None
@@ -173,18 +207,27 @@ def _side_by_side(statement: Sequence[Node], index: int, source: Source, defined
             return source.not_yet(base, INTEGRAL_OPERATORS)
         if re.fullmatch(r"[cC]?D(_\w+)?|d", base.text):
             return source.fault(base, "syntax", f"'{base.text}' is no derivative", HOW_TO_DIFFERENTIATE)
+    if base and base.text in BUILTINS and base.text not in defined and here.kind == "LPAR":
+        hint = f"write {base.text}{right}{source.between(base.end, here.start)}"
+        return source.fault(base, "syntax", "a function's power follows its argument", hint)
     if before.text == "D" and "D" not in defined:
         return source.fault(before, "syntax", "this derivative has no order", HOW_TO_DIFFERENTIATE)
     if before.text in BUILTINS and before.text not in defined:
         return source.fault(here, "syntax", "a function's argument needs brackets", f"write {before.text}({right})")
-    if statement[0].text not in defined and statement[0].text in ("minimise", "maximise") and index == 1:
-        return source.fault(before, "syntax", f"'{before.text}' is no keyword", f"write {before.text[:-2]}ze")
     rest = [token.kind for token in statement[index + 1 :]]
+    if index == 1 and before.kind == here.kind == "NAME" and len(before.text) > 2:
+        declares = "a name needs no declaration: start the line with it" if rest[:1] == ["EQUALS"] else None
+        if remedy := did_you_mean(before.text, [*KEYWORDS, *GOALS]) or declares:
+            return source.fault(before, "syntax", f"'{before.text}' is no keyword", remedy)
     if "EQUALS" in rest and any(token.kind == "EQUALS" for token in statement[:index]):
         return source.fault(here, "syntax", "two statements run together here", "part them by a line break, ',' or ';'")
-    if before.kind == here.kind == "NUMBER":
-        return source.fault(here, "syntax", "two numbers stand side by side", "write a number without spaces")
-    if before.kind == "NUMBER" and here.kind == "NAME" and here.text not in (*defined, *BUILTINS, "t", "x", "pi", "e"):
+    if before.kind == "NUMBER" and (here.kind == "NUMBER" or re.fullmatch(r"[_\d]+", here.text)):
+        return source.fault(here, "syntax", "two numbers stand side by side", "write a number without spaces or _")
+    if before.kind == "NUMBER" and here.text == "x" and rest[:1] == ["NUMBER"]:
+        hint = "write * for x"
+    elif (
+        before.kind == "NUMBER" and here.kind == "NAME" and here.text not in (*defined, *BUILTINS, "t", "x", "pi", "e")
+    ):
         hint = f'write {before.text}*{right}; a unit goes in a comment or a text: "{right}"'
     else:
         left = "(...)" if before.kind in CLOSING else source.quote(before)

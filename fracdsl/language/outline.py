@@ -1,6 +1,7 @@
 """Reads a file's statements, and sorts them by what they declare. No expression is given a meaning yet."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -74,25 +75,18 @@ class Outline:
         for tokens in cut(self.source):
             try:
                 mistakes.check_tokens(tokens, self.source)
-                self._refuse_leibniz(tokens)
                 parsed.append(tree(tokens))
             except Stuck as fault:
                 stuck.append((tokens, fault.index))
-                self.faulty.update(_likely_subjects(tokens))
+                self.faulty.update(_likely_subjects(tokens, self.source))
             except ModelError:
-                with self.attempt(_likely_subjects(tokens)):
+                with self.attempt(_likely_subjects(tokens, self.source)):
                     raise
         defined = self.faulty.union(*map(_subjects, parsed)) if stuck else set()
         for tokens, index in stuck:
             with self.attempt():
                 raise mistakes.explain(tokens, index, self.source, defined)
         return parsed
-
-    def _refuse_leibniz(self, tokens: Sequence[Node]) -> None:
-        if found := _leibniz(tokens):
-            span = tokens[0]._replace(end=tokens[2].end)
-            hint = f"write {found}' or D^a {found}"
-            raise self.source.fault(span, "foreign-syntax", f"'{self.source.quote(span)}' is no derivative here", hint)
 
     def _states(self, statements: Sequence[Node]) -> dict[str, Node]:
         states: dict[str, Node] = {}
@@ -124,6 +118,14 @@ class Outline:
     def _declare(self, statement: Node) -> None:
         if statement.kind in ("model", "interval", "objective"):
             first = self.single.setdefault(statement.kind, statement)
+            if (
+                first is not statement
+                and statement.kind == "interval"
+                and (name := statement.parts[0].text) != self.variable
+            ):
+                self.faulty.add(name)
+                message = f"both '{self.variable}' and '{name}' are given as the independent variable"
+                raise self.source.fault(statement, "defined-twice", message, "a parameter is written k = ? in [0, 1]")
             if first is not statement:
                 what = "name" if statement.kind == "model" else statement.kind
                 raise self.twice(statement, first, f"the model's {what} is given twice")
@@ -191,7 +193,8 @@ class Outline:
 
     def _about_variable(self, node: Node) -> ModelError:
         message = f"'{node.text}' is the independent variable, and can be nothing else"
-        return self.source.fault(node, "defined-twice", message, "name another variable by a line such as s in [0, 1]")
+        hint = f"its interval is {node.text} in [0, 10]; to name another variable, write a line such as s in [0, 1]"
+        return self.source.fault(node, "defined-twice", message, hint)
 
     def _warn_of_exponents(self, statements: Sequence[Node]) -> None:
         if not self.states.keys() & {"E", "e"}:
@@ -246,17 +249,13 @@ def _subjects(statement: Node) -> list[str]:
     return derived or ([head.text] if head.kind in _NAMING else [])
 
 
-def _likely_subjects(tokens: Sequence[Node]) -> list[str]:
+def _likely_subjects(tokens: Sequence[Node], source: Source) -> list[str]:
     """The same for a statement that could not be parsed, erring on the side of too many."""
+    if foreign := mistakes.foreign_derivative(tokens, source):
+        return [unicodedata.normalize("NFKC", foreign["state"])]
     kinds = [token.kind for token in tokens]
     found = [token.text for token, after in zip(tokens, kinds[1:], strict=False) if after in ("EQUALS", "PRIMES")]
     found += [tokens[at].text for index in range(len(tokens)) if (at := operand_index(tokens, index))]
     first = tokens[kinds[0] == "_CONTROL"].text
     raised = kinds[1:2] in (["_POWER"], ["SUPERSCRIPT"])
-    return [*found, *filter(None, [_leibniz(tokens)]), *([] if raised else [first])]
-
-
-def _leibniz(tokens: Sequence[Node]) -> str | None:
-    """The S of a statement that starts with dS/dt =."""
-    found = re.fullmatch(r"d(\w+) / d\w+ =", " ".join(token.text for token in tokens[:4]))
-    return found[1] if found else None
+    return [*found, *([] if raised else [first])]

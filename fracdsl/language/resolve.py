@@ -23,6 +23,7 @@ from fracdsl.lowering import lower, statement_faults
 from fracdsl.model import Condition, Definition, Equation, Input, Model, Objective, Spec
 
 T = TypeVar("T")
+_CUSTOMARY = {*"txyzsrτηξθ", "time", "tau", "eta", "xi", "theta"}  # for the independent variable
 
 
 def resolve(source: Source) -> Model:
@@ -260,6 +261,17 @@ class _Resolver:
         for name, found in spec.parameters.items():
             if name not in self.meaning.used:
                 yield warning("unused-parameter", f"the parameter '{name}' is never used", place=found.place)
+        name, interval = spec.variable.name, self.outline.single.get("interval")
+        if interval and name not in _CUSTOMARY and name in names_in(equation.named for equation in spec.equations):
+            heads = (part for equation in self.outline.equations for part in equation.walk() if part.kind == "call")
+            if not any(head.text in spec.states for head in heads):
+                hint = f"for a parameter write {name} = ? in [...]; else write a state as {spec.states[0]}({name})"
+                yield warning(
+                    "variable-or-parameter",
+                    f"this line makes '{name}' the independent variable",
+                    hint,
+                    spec.interval_place,
+                )
         anchored = self.meaning.used | {condition.state for condition in spec.conditions}
         for statement in self.outline.equations if len(spec.states) > 1 else ():
             left, right = statement.parts[:2]

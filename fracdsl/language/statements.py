@@ -8,8 +8,8 @@ from fracdsl.language.syntax import CLOSING, OPENING, Node, tokens
 
 OPERATORS = {"PLUS", "MINUS", "TIMES", "OVER", "_POWER", "COMPARE", "EQUALS", "IF", "ELSE", "AND", "OR", "NOT"}
 _LEADING = {"PLUS", "MINUS", "TIMES", "OVER", "EQUALS", "IF", "ELSE"}
-_KEYWORDS = {"model": "_MODEL", "infected": "_INFECTED", "control": "_CONTROL", "exact": "_EXACT"}
-_GOALS = ("minimize", "maximize")
+KEYWORDS = {"model": "_MODEL", "infected": "_INFECTED", "control": "_CONTROL", "exact": "_EXACT"}
+GOALS = ("minimize", "maximize")
 
 
 class _Statement:
@@ -40,7 +40,7 @@ class _Statement:
         hanging = line[0].kind in _LEADING and source.indent(line[0]) > source.indent(self.tokens[0])
         if not (self.depth or self.tokens[-1].kind in OPERATORS or hanging) or _keyword(line):
             return False
-        if line[0].text in _GOALS and line[1:] and line[1].kind == "NAME":
+        if line[0].text in GOALS and line[1:] and line[1].kind == "NAME":
             return False
         depth = self.depth
         for token in line:
@@ -55,7 +55,7 @@ class _Statement:
 
     def tagged(self) -> list[Node]:
         first = self.tokens[0]
-        is_goal = first.kind == "NAME" and first.text in _GOALS and not self.has_equals
+        is_goal = first.kind == "NAME" and first.text in GOALS and not self.has_equals
         return [first._replace(kind="GOAL" if is_goal else _keyword(self.tokens) or first.kind), *self.tokens[1:]]
 
 
@@ -84,7 +84,7 @@ def is_decimal_comma(token: Node, source: Source) -> bool:
 
 
 def _keyword(line: Sequence[Node]) -> str | None:
-    return _KEYWORDS.get(line[0].text) if len(line) > 1 and line[0].kind == line[1].kind == "NAME" else None
+    return KEYWORDS.get(line[0].text) if len(line) > 1 and line[0].kind == line[1].kind == "NAME" else None
 
 
 def _deeper(depth: int, token: Node) -> int:

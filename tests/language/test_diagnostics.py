@@ -27,6 +27,16 @@ def faults(text):
         ("D^3/4 u = 1", "syntax", 1, 1, "D^(3/4) u"),
         ("D_t^0.5 u = 1", "syntax", 1, 1, "D^a u"),
         ("dI/dt = -I", "foreign-syntax", 1, 1, "I'"),
+        ("dI(t)/dt = -I", "foreign-syntax", 1, 1, "I'"),
+        ("a = 1\nD^a*u = -u", "foreign-syntax", 2, 1, "D^a u"),
+        ("^C D^0.5 u = -u", "foreign-syntax", 1, 1, "D^a u"),
+        ("D u = -u", "foreign-syntax", 1, 1, "D^a u"),
+        ("u' = sin^2(u)", "syntax", 1, 6, "sin(u)^2"),
+        ("u' = -k_{1}*u", "syntax", 1, 9, "subscript"),
+        ("u' = 1\nInfected u", "syntax", 2, 1, "'infected'"),
+        ("u' = 1\nminimise integral(u)", "syntax", 2, 1, "'minimize'"),
+        ("u' = 1\nt = [0, 5]", "syntax", 2, 5, "t in ["),
+        ("t in [0, 1]\nk in [0, 2]\nu' = k", "defined-twice", 2, 1, "k = ?"),
         ("u' = 2,75", "foreign-syntax", 1, 7, "2.75"),
         ("u' = 1 % a, b = c", "foreign-syntax", 1, 8, "#"),
         ("u' = [u + 1]*2", "bracket", 1, 6, "round"),
@@ -77,6 +87,10 @@ def test_mistake(text, code, line, column, words):
     assert words in f"{found.message} {found.hint}"
 
 
+def test_a_parameter_named_d_may_be_squared():
+    assert fracdsl.parse("D = 2\nD^2*u = u''").states == ("u",)
+
+
 def test_all_faulty_lines_are_reported_and_none_that_only_uses_them():
     lines = [
         "a = 1,5",
@@ -120,6 +134,7 @@ def test_limit(text, words):
         ("k = 1\nu' = 1", "unused-parameter"),
         ("k = 5 in [0, 1]\nu' = k", "outside-range"),
         ("u'' = 0\nu(0) = 0, u'(0) = 1\nexact u = 2*t", "exact-breaks-condition"),
+        ("k in [0, 1]\nu' = -k*u", "variable-or-parameter"),
         ("E' = 3E-2", "number-or-state"),
         ("A' = -D^0.3 A\nA(0) = 1", "caputo-flow"),
         ("β′ = 7.65\nS' = -β′*S", "primed-parameter"),
