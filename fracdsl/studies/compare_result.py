@@ -167,7 +167,7 @@ class Comparison(Result):
             for method in METHODS:
                 squares = [{**run.mse, **run.controls}.get(name) for run in self.runs_of(method)]
                 rows.append([(Math(name), remark) if method == "fractional" else "", method, *map(_short, squares)])
-        return [Table(["", "method", *self._headings()], rows)]
+        return [Table(["", "method", *self._headings()], rows, keys=2)]
 
     def _losses(self) -> list[Block]:
         rows = list[list[Words]]()
