@@ -6,7 +6,7 @@ import pytest
 import fracdsl
 from fracdsl.cli import run
 from fracdsl.lowering import lower
-from fracdsl.studies.compare_training import at_whole_orders
+from fracdsl.studies.compare.training import at_whole_orders
 
 QUICK = {"noise": [0.1], "repeats": 1, "observations": 8, "iterations": 3, "width": 4}
 

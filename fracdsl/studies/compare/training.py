@@ -14,9 +14,9 @@ from fracdsl.expressions import substitute
 from fracdsl.functions import Caputo
 from fracdsl.lowering import lower
 from fracdsl.model import Model
-from fracdsl.studies.compare_result import Samples, Trained
-from fracdsl.studies.train_check import outputs_at
-from fracdsl.studies.train_options import one_thread
+from fracdsl.studies.compare.result import Samples, Trained
+from fracdsl.studies.train.check import outputs_at
+from fracdsl.studies.train.options import one_thread
 from fracdsl.training.data_only import train_data_only, train_data_only_paper
 from fracdsl.training.outcome import Observed, Residual, Settings
 from fracdsl.training.paper import train_integral, train_paper

@@ -112,7 +112,7 @@ class Comparison(Result):
         return plain | {f"mse({name})": [{**run.mse, **run.controls}.get(name) for run in self.runs] for name in names}
 
     def sections(self) -> list[Section]:
-        from fracdsl.studies.compare_figure import draw
+        from fracdsl.studies.compare.figure import draw
 
         caption = "Error, loss and time of the three networks; below, their first repeat at the highest noise level."
         return [

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fracdsl.display.figures import COLOURS, MOST_PANELS, label, panels, shared_legend
-from fracdsl.studies.compare_result import METHODS, Comparison
+from fracdsl.studies.compare.result import METHODS, Comparison
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

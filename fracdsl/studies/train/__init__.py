@@ -22,9 +22,9 @@ from fracdsl.studies.fit.losses import check_data
 from fracdsl.studies.fit.problem import limits
 from fracdsl.studies.fit.sizes import likely_sizes
 from fracdsl.studies.runs import chosen_inputs
-from fracdsl.studies.train_check import checked, control_columns, outputs_at
-from fracdsl.studies.train_options import METHODS, Row, checked_device, checked_settings, one_thread
-from fracdsl.studies.train_result import Training
+from fracdsl.studies.train.check import checked, control_columns, outputs_at
+from fracdsl.studies.train.options import METHODS, Row, checked_device, checked_settings, one_thread
+from fracdsl.studies.train.result import Training
 from fracdsl.training.outcome import Observed, Outcome, Residual, Settings
 
 _ACROSS = 0.02  # how far an order is moved to reach another set of unknowns

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fracdsl.display.figures import COLOURS, label, panels, shared_legend
-from fracdsl.studies.train_check import outputs_at
+from fracdsl.studies.train.check import outputs_at
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from fracdsl.studies.train_result import Training
+    from fracdsl.studies.train.result import Training
 
 MOST_CURVES = 7
 
