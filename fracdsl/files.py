@@ -45,10 +45,11 @@ def decode(content: bytes, path: FileName) -> str:
     return text
 
 
-def check_target(path: FileName, inputs: Iterable[FileName] = ()) -> None:
-    """Refuse a path that cannot be written. Call it before long work."""
+def check_target(path: FileName, inputs: Iterable[object] = ()) -> None:
+    """Refuse a path that cannot be written, or that is among the inputs. Call it before long work."""
     target = Path(os.path.realpath(path))
-    if any(os.path.exists(source) and os.path.exists(target) and target.samefile(source) for source in inputs):
+    sources = [source for source in inputs if isinstance(source, str | os.PathLike) and os.path.exists(source)]
+    if os.path.exists(target) and any(map(target.samefile, sources)):
         raise bad_input("bad-output", f"{path} is an input, and would be overwritten", "choose another name")
     if os.path.exists(target) and not target.is_file():
         raise bad_input("bad-output", f"cannot write {path}: it is no ordinary file")
@@ -56,15 +57,14 @@ def check_target(path: FileName, inputs: Iterable[FileName] = ()) -> None:
         raise bad_input("bad-output", f"cannot write {path}: its folder does not exist")
 
 
-def check_targets(paths: Sequence[FileName], inputs: Iterable[FileName]) -> None:
-    sources = list(inputs)
+def check_targets(paths: Sequence[FileName], inputs: Sequence[object]) -> None:
     for index, path in enumerate(paths):
-        check_target(path, sources)
+        check_target(path, inputs)
         if os.path.realpath(path) in map(os.path.realpath, paths[:index]):
             raise bad_input("bad-output", f"{path} is named for two outputs")
 
 
-def write_whole(path: FileName, content: str | bytes | Iterable[str], inputs: Iterable[FileName] = ()) -> None:
+def write_whole(path: FileName, content: str | bytes | Iterable[str], inputs: Iterable[object] = ()) -> None:
     check_target(path, inputs)
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".fracdsl-{os.getpid()}.part")

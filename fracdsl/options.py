@@ -27,6 +27,10 @@ def whole(name: str, value: int, low: int, high: int) -> int:
     return int(value)
 
 
+def checked_seed(seed: int) -> int:
+    return whole("seed", seed, 0, 2**32 - 1)
+
+
 def choice(name: str, value: str, allowed: Collection[str]) -> str:
     if value not in allowed:
         raise bad_input("bad-option", f"there is no {name} '{value}'", f"the choices are {listing(allowed)}")

@@ -42,7 +42,7 @@ def analyze(
 
     `feedback` has a gain for each state. The symbolic steps share `timeout` seconds; the numbers are given anyway.
     """
-    field = Field(lower(model.until(until)), options.whole("seed", seed, 0, 2**32 - 1))
+    field = Field(lower(model.until(until)), options.checked_seed(seed))
     budget, gains = Budget(options.number("timeout", timeout, 0)), _gains(model, feedback)
     if len(field.form.unknowns) > MOST_UNKNOWNS:
         raise bad_input("limit", f"analyze takes at most {MOST_UNKNOWNS} unknowns, not {len(field.form.unknowns):,}")

@@ -59,9 +59,7 @@ point_options = options(
 )
 table_option = click.option("-o", "table", metavar="FILE", help="Write the table as CSV.")
 plot_option = click.option("--plot", metavar="FILE", help="Draw a figure: .png, .svg or .pdf.")
-seed_option = click.option(
-    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="For all that is random.  [default: 0]"
-)
+seed_option = click.option("--seed", type=int, default=0, metavar="N", help="For all that is random.  [default: 0]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
@@ -77,7 +75,7 @@ def model_command(call: Callable[..., Result]) -> click.Command:
         table, plot = given.pop("table", None), given.pop("plot", None)
         loaded = _with_settings(load(model), settings).until(until)
         targets = [path for path in (table, plot, given.get("save"), given.get("output")) if path is not None]
-        files.check_targets(targets, filter(None, [model, given.get("data")]))
+        files.check_targets(targets, [model, given.get("data")])
         form = figure_format(plot) if plot else ""
         token = progress.listener.set(output.progress_bar if sys.stderr.isatty() else None)
         try:

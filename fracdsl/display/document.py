@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Literal
 
-from fracdsl.diagnostics import Diagnostic
+from fracdsl.diagnostics import Diagnostic, counted
+from fracdsl.files import Columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MOST_COLUMNS = 8  # of outputs, in a table for a person
+_ROWS = 11
 _WRAPPED = 24  # characters, to which a column of text may be narrowed
 
 
@@ -166,11 +169,15 @@ def digits(value: float, count: int = 6) -> str:
     return f"{mantissa}e{int(exponent)}" if exponent else mantissa
 
 
-def sampled_table(header: Sequence[Words], columns: Sequence[Sequence[float]], most: int = 11) -> Table:
-    """A short table of long columns: at most `most` evenly spread rows, or all where there are only a few more."""
-    count = len(columns[0])
-    rows = range(count) if count <= 2 * most else [round(k * (count - 1) / (most - 1)) for k in range(most)]
-    return Table(header, [[float(column[row]) for column in columns] for row in rows])
+def excerpt(columns: Columns) -> list[Block]:
+    """A short view of a result's table: its first columns, at evenly spread rows unless there are only a few."""
+    shown = dict(list(columns.items())[: MOST_COLUMNS + 1])
+    count = min(map(len, shown.values()))
+    rows = range(count) if count <= 2 * _ROWS else [round(k * (count - 1) / (_ROWS - 1)) for k in range(_ROWS)]
+    table = Table([*map(Math, shown)], [[float(column[row]) for column in shown.values()] for row in rows])
+    hidden = len(columns) - len(shown)
+    note = Paragraph((f"{counted(hidden, 'more column')}: ", Code("-o FILE.csv"), " writes all."))
+    return [table, note] if hidden else [table]
 
 
 def as_math(part: Inline) -> Inline:

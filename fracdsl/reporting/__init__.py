@@ -58,7 +58,7 @@ def report(
     """
     model = model.until(until)
     check(model)
-    sources = [source for source in (model.spec.file, data) if isinstance(source, str | os.PathLike)]
+    sources = (model.spec.file, data)
     if output is not None:
         renderer(output)
         check_target(output, sources)

@@ -26,7 +26,7 @@ def renderer(path: FileName) -> Renderer:
     return found
 
 
-def write_document(path: FileName, title: str, sections: Sequence[Section], inputs: Sequence[FileName]) -> None:
+def write_document(path: FileName, title: str, sections: Sequence[Section], inputs: Sequence[object]) -> None:
     # The folder's name goes into the document, so it has only what every format takes in a path.
     stem = re.sub(r"[^A-Za-z0-9_-]", lambda found: f"{ord(found[0]):x}", Path(path).stem.replace(" ", "_"))
     gallery, home = Gallery(f"{stem}_figures"), Path(path).parent

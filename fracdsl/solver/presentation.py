@@ -9,16 +9,14 @@ import numpy as np
 
 from fracdsl.diagnostics import counted
 from fracdsl.display.document import (
-    Block,
-    Code,
+    MOST_COLUMNS,
     Math,
-    Paragraph,
     Picture,
     Section,
     Verdict,
     Words,
     digits,
-    sampled_table,
+    excerpt,
 )
 from fracdsl.display.figures import MOST_PANELS, label, panels, shared_legend
 from fracdsl.solver.settings import METHODS
@@ -28,22 +26,13 @@ if TYPE_CHECKING:
 
     from fracdsl.solver.solution import Solution
 
-MOST_COLUMNS = 8
 MOST_CURVES = 6  # in one panel with a legend
 ALIKE = 10  # sizes within this factor share a panel
 
 
 def solution_sections(solution: "Solution") -> list[Section]:
     spec = solution.model.spec
-    blocks: list[Block] = [*_verdicts(solution)]
-    shown = list(solution.values)[:MOST_COLUMNS]
-    header = [Math(name) for name in (spec.variable.name, *shown)]
-    blocks.append(
-        sampled_table(header, [solution.points.tolist(), *(solution.values[name].tolist() for name in shown)])
-    )
-    if hidden := len(solution.values) - len(shown):
-        blocks.append(Paragraph((f"{counted(hidden, 'more column')}: ", Code("-o FILE.csv"), " writes all.")))
-    blocks.append(Picture(partial(_figure, solution), "The solution."))
+    blocks = [*_verdicts(solution), *excerpt(solution.columns()), Picture(partial(_figure, solution), "The solution.")]
     return [Section(f"Solution of {spec.name}", blocks)]
 
 

@@ -83,7 +83,7 @@ def _check_options(
 ) -> None:
     options.choice("method", method, METHODS)
     options.number("tolerance", tolerance, 1e-9, 1e-2)
-    options.whole("seed", seed, 0, 2**32 - 1)
+    options.checked_seed(seed)
     if starts is not None:
         options.whole("starts", starts, 1, 1000)
         if method != "direct":

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.interpolate import PPoly
 
 from fracdsl.diagnostics import Diagnostic, counted
-from fracdsl.display.document import Block, Code, Math, Picture, Section, Table, Verdict, Words, digits, sampled_table
+from fracdsl.display.document import Block, Code, Math, Picture, Section, Table, Verdict, Words, digits, excerpt
 from fracdsl.model import Model
 from fracdsl.result import Result
 from fracdsl.studies.control import figures
@@ -117,14 +117,13 @@ class OptimalControl(Result):
     def sections(self) -> list[Section]:
         runs = {"no control": self.uncontrolled, "best constant": self.steady, self._title: self.found.run}
         caption = f"No control, the best constant control and the {self._title} one."
-        shown = list(self.columns().items())[:9]
         summary: list[Block] = [
             *self._verdicts(),
             self._comparison(),
             Picture(lambda: figures.side_by_side(self.problem, runs), caption),
         ]
         schedule: list[Block] = [Verdict(Math(name), _in_words(own)) for name, own in self.arcs.items()]
-        schedule.append(sampled_table([Math(name) for name, _ in shown], [column.tolist() for _, column in shown]))
+        schedule += excerpt(self.columns())
         return [
             Section("Optimal control", summary),
             Section("Schedule", schedule),

@@ -1,7 +1,6 @@
 """The `fit` command."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Unpack
@@ -24,7 +23,7 @@ from fracdsl.display.document import digits
 from fracdsl.files import FileName, check_target, write_whole
 from fracdsl.lowering import lower
 from fracdsl.model import Model
-from fracdsl.options import choice, report_points, whole
+from fracdsl.options import checked_seed, choice, report_points
 from fracdsl.progress import progress
 from fracdsl.solver import solve
 from fracdsl.studies.data import Data, DataOptions, Observations, read_observations
@@ -55,8 +54,8 @@ def fit(
 ) -> Fit:
     """Estimate parameters, orders and start values from data: those in `learn`, or else those set to `?`."""
     choice("loss", loss, LOSSES)
-    seed = whole("seed", seed, 0, 2**63 - 1)
-    sources = [source for source in (model.spec.file, data) if isinstance(source, str | os.PathLike)]
+    seed = checked_seed(seed)
+    sources = (model.spec.file, data)
     if save is not None:
         check_target(save, sources)
     model, names = chosen_inputs(model.until(until), model.unset if learn is None else learn)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fracdsl.diagnostics import ComputationError, ModelError, bad_input, listing
 from fracdsl.model import Model
-from fracdsl.options import number, whole
+from fracdsl.options import checked_seed, number, whole
 from fracdsl.studies.parallel import map_work
 from fracdsl.studies.runs import Runner, chosen_inputs, study_points
 from fracdsl.studies.sensitivity.figure import ByInput
@@ -52,7 +52,7 @@ def sensitivity(
     )
     model = model.set({name: value for name, value in model.nominal().items() if name in names and name in model.unset})
     runner = Runner(names, study_points(model, at, points, size * (len(names) + 2)), options)
-    found, notes = global_indices(model, runner, size, whole("seed", seed, 0, 2**63 - 1), **where)
+    found, notes = global_indices(model, runner, size, checked_seed(seed), **where)
     return GlobalSensitivity(
         model=model,
         diagnostics=tuple(notes),

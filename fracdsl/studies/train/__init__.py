@@ -1,7 +1,6 @@
 """`train`: run one of the training methods on the generated module, then check its network against the solver."""
 
 import math
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, Unpack
@@ -62,7 +61,7 @@ def train(
     settings, notes = checked_settings(row, seed, given)
     place = checked_device(device)
     if save is not None:
-        files.check_target(save, [model.spec.file, *([data] if isinstance(data, str | os.PathLike) else [])])
+        files.check_target(save, [model.spec.file, data])
     model, names, observations = _task(model.until(until), row, data, learn, reading)
     if observations:
         check_data(loss or "absolute", observations.series)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fracdsl.diagnostics import Diagnostic, bad_input, listing, warning
-from fracdsl.options import choice, number, whole
+from fracdsl.options import checked_seed, choice, number, whole
 from fracdsl.studies.fit.losses import LOSSES
 from fracdsl.training.data_only import train_data_only, train_data_only_paper
 from fracdsl.training.outcome import Method, Settings
@@ -48,7 +48,7 @@ def checked_settings(row: Row, seed: int, given: Mapping[str, Any]) -> tuple[Set
     misfit = LOSSES[choice("loss", chosen.get("loss", "absolute"), LOSSES)].residuals
     unused = [f"--{name.replace('_', '-')}" for name in chosen if name not in ("iterations", "width", *row.options)]
     notes = (warning("unused-option", f"{row.title} has no use for {listing(unused)}"),) if unused else ()
-    return Settings(seed=whole("seed", seed, 0, 2**63 - 1), misfit=misfit, **found), notes
+    return Settings(seed=checked_seed(seed), misfit=misfit, **found), notes
 
 
 def checked_device(device: str | torch.device) -> torch.device:

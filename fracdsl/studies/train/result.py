@@ -10,8 +10,8 @@ import numpy as np
 
 from fracdsl.diagnostics import Diagnostic, counted
 from fracdsl.display.document import (
+    MOST_COLUMNS,
     Block,
-    Code,
     Equations,
     Math,
     Paragraph,
@@ -21,7 +21,7 @@ from fracdsl.display.document import (
     Tone,
     Verdict,
     digits,
-    sampled_table,
+    excerpt,
 )
 from fracdsl.files import Columns, FileName
 from fracdsl.model import Model
@@ -34,8 +34,6 @@ from fracdsl.studies.train.options import Row
 from fracdsl.training.outcome import Network, Outcome, Residual
 from fracdsl.training.pieces import WindowedNetwork
 from fracdsl.training.storage import save_network
-
-MOST_COLUMNS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,11 +110,7 @@ class Training(Result):
             worst = sorted(self.error, key=lambda state: -self.error[state])[:MOST_COLUMNS]
             shown = [state for state in self.error if state in worst]
             blocks.append(Table(["", *map(Math, shown)], [["error", *(float(f"{self.error[x]:.2g}") for x in shown)]]))
-        names = [self.model.spec.variable.name, *self.values][: MOST_COLUMNS + 1]
-        table = [self.points.tolist(), *(self.values[name].tolist() for name in names[1:])]
-        blocks.append(sampled_table(list(map(Math, names)), table))
-        if hidden := len(self.values) - len(names) + 1:
-            blocks.append(Paragraph((f"{counted(hidden, 'more column')}: ", Code("-o FILE.csv"), " writes all.")))
+        blocks += excerpt(self.columns())
         blocks.append(
             Picture(partial(training_figure, self), "The network, its distance from the solver, and the loss.")
         )
