@@ -96,7 +96,10 @@ def _csv_lines(rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _cells(column: Any) -> Iterable[Any]:
-    return map(_cell, column.tolist() if hasattr(column, "tolist") else column)
+    if not hasattr(column, "tolist"):
+        return map(_cell, column)
+    is_plain = column.dtype.kind == "f" and (abs(column) < math.inf).all()
+    return column.tolist() if is_plain else map(_cell, column.tolist())
 
 
 def _cell(value: Any) -> Any:

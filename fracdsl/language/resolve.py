@@ -285,9 +285,9 @@ class _Resolver:
         equations = tuple(e for e in spec.equations if not names_in([e.named]) & doubtful)
         doubtful = doubtful | names_in(e.named for e in spec.equations if e not in equations) & set(spec.states)
         conditions = tuple(c for c in spec.conditions if not (names_in([c.point]) | {c.state}) & doubtful)
-        inputs = {name: Input(name, None) for name in self.outline.faulty} | dict(spec.parameters)
+        inputs = {**spec.parameters, **{name: Input(name, None) for name in (*self.outline.faulty, *spec.controls)}}
         lost_interval = spec.interval is None or bool(names_in(spec.interval) & doubtful)
-        sound = replace(spec, equations=equations, conditions=conditions, parameters=inputs)
+        sound = replace(spec, equations=equations, conditions=conditions, parameters=inputs, controls={})
         return statement_faults(Model.of(replace(sound, interval=None) if lost_interval else sound), doubtful)
 
 

@@ -91,6 +91,11 @@ def test_a_parameter_named_d_may_be_squared():
     assert fracdsl.parse("D = 2\nD^2*u = u''").states == ("u",)
 
 
+def test_bounds_that_use_a_faulty_name_add_no_fault():
+    text = "".join(f"v{k} = 1,5\ncontrol z{k} in [v{k}, 9]\n" for k in range(8)) + "u' = z0"
+    assert [found.place.line for found in faults(text)] == list(range(1, 16, 2))
+
+
 def test_all_faulty_lines_are_reported_and_none_that_only_uses_them():
     lines = [
         "a = 1,5",
