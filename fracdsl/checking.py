@@ -7,8 +7,9 @@ from fracdsl.diagnostics import Diagnostic, counted
 from fracdsl.display.document import Block, Equations, Math, Paragraph, Section, Table, Words, digits, listed
 from fracdsl.language.printing import formula
 from fracdsl.lowering import lower
-from fracdsl.model import Input, Model
+from fracdsl.model import Model
 from fracdsl.result import Result
+from fracdsl.spec import Input
 
 _MOST_LINES = 40
 

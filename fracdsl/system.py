@@ -9,7 +9,8 @@ from sympy import Expr, Symbol
 
 from fracdsl.diagnostics import Diagnostic, ModelError, error, listing
 from fracdsl.expressions import unmarked
-from fracdsl.model import Condition, Memo, Model, Spec
+from fracdsl.model import Model
+from fracdsl.spec import Condition, Memo, Spec
 
 # The variable less the interval's start. Subtracting would lose the tiny times at which a D_RL term is singular.
 # No name of a user's has a space.

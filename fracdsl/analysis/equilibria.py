@@ -21,7 +21,7 @@ from fracdsl.analysis.tidy import length
 from fracdsl.analysis.wording import names
 from fracdsl.expressions import substitute
 from fracdsl.language.printing import formula
-from fracdsl.model import Spec
+from fracdsl.spec import Spec
 
 Kind = Literal["disease-free", "endemic", "other"]
 _MOST_DERIVED = 16

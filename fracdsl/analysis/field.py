@@ -13,7 +13,8 @@ from fracdsl.analysis.precise import Number, mp, number, rational, with_values
 from fracdsl.codegen.derivatives import sparse_jacobian
 from fracdsl.expressions import names_in, nodes, rewrite, substitute
 from fracdsl.functions import Extreme, Mod, Stepwise
-from fracdsl.model import Memo, Model
+from fracdsl.model import Model
+from fracdsl.spec import Memo
 from fracdsl.system import ELAPSED, Form, System
 
 # Stands for "any positive number" where all that is asked is whether something is finite, or is not zero.

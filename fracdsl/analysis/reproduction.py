@@ -22,7 +22,7 @@ from fracdsl.display.document import digits
 from fracdsl.expressions import substitute
 from fracdsl.functions import Abs, Cases, Extreme
 from fracdsl.language.printing import formula
-from fracdsl.model import Spec
+from fracdsl.spec import Spec
 
 Rows = tuple[tuple[Expr, ...], ...]
 _STEP = 1e-4

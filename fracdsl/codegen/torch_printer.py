@@ -12,7 +12,7 @@ from fracdsl.codegen.branches import TESTS, Equal, Gates, Only, Which
 from fracdsl.codegen.python_text import Identifiers, quoted
 from fracdsl.expressions import names_in, numeric, rewrite
 from fracdsl.language.printing import Binding, Printer, Text, decimal
-from fracdsl.model import Spec
+from fracdsl.spec import Spec
 
 # Python's own compiler refuses long chains of operators and deep brackets, so longer formulas are cut into parts.
 _LONGEST_PART = 400

@@ -29,6 +29,10 @@ def fragment(sections: Sequence[Section], diagnostics: Sequence[Diagnostic]) -> 
     return filled("fragment.html", sections=[(_text(s.title), _blocks(s.blocks)) for s in (*sections, *notes)])
 
 
+def preformatted(text: str) -> str:
+    return "<pre>" + "\n".join(map(_text, text.splitlines())) + "</pre>"
+
+
 def _text(text: str) -> str:
     return escape(printable(text))
 
@@ -70,7 +74,7 @@ def _block(block: Block) -> str:
             parts = document.narrowed(block, _NARROW_TABLE)
             return _for_screens(_table(block), "".join(map(_table, parts)))
         case document.Listing(text):
-            return "<pre>" + "\n".join(map(_text, text.splitlines())) + "</pre>"
+            return preformatted(text)
         case document.Picture(draw, caption):
             image = base64.b64encode(figure_bytes(draw(), "svg")).decode()
             tag = f'<img alt="{_text(document.plain(caption))}" src="data:image/svg+xml;base64,{image}">'

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
-from fracdsl.display import document
+from fracdsl.display import document, html
 from fracdsl.display.document import Block, Code, Math, Section, Verdict, Words, inlines, printable
 from fracdsl.display.figures import Gallery
 from fracdsl.display.latex import WIDTH, aligned
@@ -57,7 +57,7 @@ def _block(block: Block, gallery: Gallery) -> str:
             cells = [map(_words, header), rule, *(map(_words, row) for row in rows)]
             return "\n".join(f"| {' | '.join(row)} |" for row in cells)
         case document.Listing(text):
-            return "\n".join(f"    {printable(line)}" for line in text.splitlines())
+            return html.preformatted(text)  # a fence or an indent is no code block in every dialect
         case document.Picture(draw, caption):
             return f"![{_text(document.plain(caption))}]({gallery.add(draw(), 'png')})\n\n{_words(caption)}"
 

@@ -8,7 +8,7 @@ import sympy
 from sympy import Expr, S
 
 from fracdsl import functions
-from fracdsl.model import Spec
+from fracdsl.spec import Spec
 from fracdsl.system import ELAPSED
 
 _NUMBER, _PARAMETER, _DRIVER, _STATE = range(4)

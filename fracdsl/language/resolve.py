@@ -20,7 +20,8 @@ from fracdsl.language.printing import formula
 from fracdsl.language.source import Source
 from fracdsl.language.syntax import Node
 from fracdsl.lowering import lower, statement_faults
-from fracdsl.model import Condition, Definition, Equation, Input, Model, Objective, Spec
+from fracdsl.model import Model
+from fracdsl.spec import Condition, Definition, Equation, Input, Objective, Spec
 
 T = TypeVar("T")
 _CUSTOMARY = {*"txyzsrτηξθ", "time", "tau", "eta", "xi", "theta"}  # for the independent variable

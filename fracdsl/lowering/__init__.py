@@ -1,29 +1,45 @@
 """From a model to its first-order form, at the model's values. Only a new shape of the chains touches SymPy."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-from fracdsl.diagnostics import Diagnostic, ModelError, error
+from fracdsl.diagnostics import Diagnostic, ModelError, Place, bad_input
+from fracdsl.expressions import Numeric
 from fracdsl.lowering.chains import Chains, build_form, equation_faults
 from fracdsl.lowering.conditions import Placement
 from fracdsl.model import Model
+from fracdsl.spec import Spec
 from fracdsl.system import Form, System
 
 
 def lower(model: Model) -> System:
     spec, values = model.spec, model.nominal()
     form = spec.derive(build_form, spec.derive(Chains).shape(values))
-    for pivot, index in form.pivots:
-        if not abs(spec.numeric(pivot)(values)) > 0:
-            message = "at these values the equation cannot be solved for its highest derivative"
-            hint = "that term's coefficient is zero or not real; leave the term out"
-            raise ModelError([error("singular-equations", message, hint, spec.equations[index].place)])
+    if values is model.values:  # a value that stands in for a `?` proves no fault
+        _check_constants(form, values)
     distinct, of_link = form.derive(_link_orders)
     orders = [min(order(values), 1.0) for order in distinct]
     return form.derive(Placement).system(model, values, [orders[index] for index in of_link])
 
 
-def _link_orders(form: Form) -> tuple[list, list[int]]:
+def _check_constants(form: Form, values: Mapping[str, float]) -> None:
+    spec = form.spec
+    for name, value, place in spec.derive(_constants):
+        if not math.isfinite(value(values)):
+            raise bad_input("not-real", f"at these values '{name}' is no finite real number", place=place)
+    for pivot, index in form.pivots:
+        if not abs(spec.numeric(pivot)(values)) > 0:
+            message = "at these values the equation cannot be solved for its highest derivative"
+            hint = "that term's coefficient is zero or not real; leave the term out"
+            raise bad_input("singular-equations", message, hint, spec.equations[index].place)
+
+
+def _constants(spec: Spec) -> list[tuple[str, Numeric, Place]]:
+    return [(name, spec.numeric(d.expr), d.place) for name, d in spec.definitions.items() if not d.varies]
+
+
+def _link_orders(form: Form) -> tuple[list[Numeric], list[int]]:
     distinct = {order: index for index, order in enumerate(dict.fromkeys(link.order for link in form.unknowns))}
     return [form.spec.numeric(order) for order in distinct], [distinct[link.order] for link in form.unknowns]
 

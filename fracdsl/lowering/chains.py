@@ -14,7 +14,7 @@ from fracdsl.diagnostics import Diagnostic, ModelError, Place, counted, error, l
 from fracdsl.expressions import linear_parts, names_in, nodes, substitute, unmarked
 from fracdsl.functions import Gamma, RiemannLiouville
 from fracdsl.lowering.elimination import Singular, eliminate, vanishes
-from fracdsl.model import Spec
+from fracdsl.spec import Spec
 from fracdsl.system import ELAPSED, Form, Unknown
 
 HIGHEST_ORDER = 20

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 
 from fracdsl.diagnostics import Diagnostic, ModelError, counted, error
-from fracdsl.model import Condition, Model
+from fracdsl.model import Model
+from fracdsl.spec import Condition
 from fracdsl.system import BoundaryValue, Form, System
 
 
@@ -67,7 +68,7 @@ class Placement:
                 problem = ("defined-twice", f"{condition.name} is given twice")
             elif not whole_model:
                 continue
-            elif not math.isfinite(value):
+            elif not math.isfinite(value) and values is model.values:
                 problem = ("not-real", f"{condition.name} has no finite real value")
             elif lacking == 0:
                 needed = counted(self.needed, "condition")

@@ -12,13 +12,14 @@ from fracdsl.codegen.evaluator import Vectorized, vectorize
 from fracdsl.diagnostics import Diagnostic
 from fracdsl.display.document import Section
 from fracdsl.files import Columns
-from fracdsl.model import Model, Spec
+from fracdsl.model import Model
 from fracdsl.options import report_points
 from fracdsl.result import Result
 from fracdsl.solver.segments import Problem, controls_at
 from fracdsl.solver.settings import Settings
 from fracdsl.solver.trajectory import Polynomials, Trajectory
 from fracdsl.solver.verification import Comparison, against_tighter
+from fracdsl.spec import Spec
 from fracdsl.system import System
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from fracdsl.display import html, latex, markdown, terminal
-from fracdsl.display.document import Code, Math, Paragraph, Section, Table, Verdict, narrowed
+from fracdsl.display.document import Code, Listing, Math, Paragraph, Section, Table, Verdict, narrowed
 from fracdsl.display.figures import Gallery, figure_bytes, label, literal, panels
 from fracdsl.display.notation import LATEX
 from fracdsl.display.typeset import joined, typeset
@@ -62,6 +62,7 @@ def test_text_stays_text_in_latex():
 
 
 def test_text_stays_text_in_markdown():
+    assert "<b" not in markdown.page("", [Section("", [Listing(HOSTILE)])], Gallery(""))
     page = markdown.page(HOSTILE, SECTIONS, Gallery(""))
     assert "<b" not in page and "[l](u)" not in page and r"\$5" in page and "`c`" not in page
 

@@ -69,6 +69,7 @@ def faults(text):
         ("u' + v' = 1", "equation-count", 1, 1, "2 states"),
         ("a = -1\nD^a u = 1", "bad-order", 2, 1, "a is -1"),
         ("u' = sqrt(-2)", "not-real", 1, 6, "real"),
+        ("days = 0\nrate = 1/days\nu' = rate", "not-real", 2, 1, "'rate'"),
         ("u' = u/(1 - 1)", "not-real", 1, 6, "zero"),
         ("u' = u(t - 2)", "not-supported", 1, 6, "delays"),
         ("D^t u = 1", "not-supported", 1, 3, "orders that vary"),

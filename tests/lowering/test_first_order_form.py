@@ -54,6 +54,10 @@ def test_boundary_values_count_towards_the_total():
     assert [found[:3] for found in system.boundary] == [(0, 2, 1)]
 
 
+def test_a_stand_in_for_an_unset_value_proves_no_fault():
+    assert lower(fracdsl.parse("p = ?\nc = 1/(1 - 2*p)\n(1 - 2*p)*u' = c\nu(0) = c")).form.names == ("u",)
+
+
 def test_all_that_a_solve_lacks_is_listed():
     with pytest.raises(fracdsl.ModelError) as caught:
         lower(fracdsl.parse("k = ?\nD^1.5 u = k")).require()

@@ -18,7 +18,7 @@ from fracdsl.codegen.evaluator import Vectorized, vectorize
 from fracdsl.diagnostics import bad_input, listing
 from fracdsl.expressions import names_in, rewrite, substitute
 from fracdsl.functions import Digamma
-from fracdsl.model import Spec
+from fracdsl.spec import Spec
 from fracdsl.studies.control.softening import soften
 from fracdsl.system import ELAPSED, Form, System
 

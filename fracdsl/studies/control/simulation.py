@@ -9,8 +9,9 @@ from sympy import S, Symbol
 
 from fracdsl.diagnostics import failure
 from fracdsl.functions import Caputo, Min
-from fracdsl.model import Condition, Equation, Model, Spec
+from fracdsl.model import Model
 from fracdsl.solver import Solution, solve
+from fracdsl.spec import Condition, Equation, Spec
 from fracdsl.studies.control.plan import Plan
 from fracdsl.studies.control.problem import Problem, costs
 

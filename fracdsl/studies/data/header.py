@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fracdsl.diagnostics import ModelError, Place, bad_input, did_you_mean, listing
-from fracdsl.model import Spec, plain_name
+from fracdsl.model import plain_name
+from fracdsl.spec import Spec
 from fracdsl.studies.data.numbers import is_number, quoted
 from fracdsl.studies.data.sheets import Cell, Row, Sheet
 
