@@ -3,7 +3,6 @@
 import io
 import math
 import re
-import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -44,12 +43,22 @@ def panels(count: int, columns: int | None = None, height: float = 2.5) -> tuple
 def label(name: str) -> str:
     """A model's name for a label or a legend: `A_β` with its subscript, `beta` as a Greek letter."""
     pieces = typeset(name, FIGURE)
-    return literal(name) if pieces is None else f"${''.join(piece.markup for piece in pieces)}$"
+    return (
+        literal(name) if pieces is None or _drawable(name) != name else f"${''.join(piece.markup for piece in pieces)}$"
+    )
 
 
 def literal(text: str) -> str:
     """Any other text of a user's, such as a column's name, safe from Matplotlib's markup."""
-    return text.replace("$", r"\$").lstrip("_")
+    return _drawable(text).replace("$", r"\$").lstrip("_")
+
+
+def _drawable(text: str) -> str:
+    """With code points for the letters that the font lacks, which would all be drawn as the same empty box."""
+    from matplotlib import font_manager
+
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    return "".join(letter if font.get_char_index(ord(letter)) else f"(U+{ord(letter):04X})" for letter in text)
 
 
 def shared_legend(figure: "Figure", axes: Iterable["Axes"]) -> None:
@@ -74,8 +83,7 @@ def figure_bytes(figure: "Figure", form: str) -> bytes:
 
     file = io.BytesIO()
     undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
-    with rc_context({"svg.hashsalt": "fracdsl", "pdf.fonttype": 42}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
+    with rc_context({"svg.hashsalt": "fracdsl", "pdf.fonttype": 42}):
         figure.savefig(file, format=form, dpi=150, metadata=undated)
     return file.getvalue()
 

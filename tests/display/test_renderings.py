@@ -81,6 +81,7 @@ def test_any_name_labels_a_figure():
     for name in ("A_β", "_", "__x_", "D^1.5 u", "u'(0)", "病人", "é_1", "D^(1 - a) A", "Α"):
         panel.plot([0, 1], label=label(name))
     panel.legend(title=literal(r"$\bad$"))
+    assert label("病") == "(U+75C5)"
     assert figure_bytes(figure, "svg") == figure_bytes(figure, "svg")
 
 
