@@ -19,6 +19,7 @@ Point = tuple[Number, ...]
 CONSTANT_DIGITS = 50
 _CANCELLED = mp.mpf(10) ** -40
 _VAST = 10**4  # an exponent past which a number counts as zero or infinite
+_DIRECT = {sympy.exp: mp.exp, sympy.sin: mp.sin, sympy.cos: mp.cos, sympy.tanh: mp.tanh}  # far quicker than by SymPy
 
 
 def total(terms: Iterable[Number]) -> Number:
@@ -62,8 +63,8 @@ def apply(node: Expr, args: list[Number]) -> Number:
         return mp.nan if not args[0] and args[1].real < 0 else mp.power(*args)
     if any(arg.imag for arg in args):
         return mp.nan
-    if isinstance(node, sympy.exp):
-        return mp.exp(args[0])
+    if node.func in _DIRECT:
+        return _DIRECT[node.func](args[0])
     floats = [sympy.Float(arg.real._mpf_, mp.dps) if arg else sympy.S.Zero for arg in args]
     found = (node.func(*floats) if args else node).evalf(mp.dps)
     return mp.mpf(sympy.Float(found, mp.dps)._mpf_) if found.is_Number and found.is_finite else mp.nan

@@ -18,6 +18,7 @@ from fracdsl.expressions import nodes, substitute
 
 _MOST_SEARCHED = 24  # sin(x) has no end of them
 _MOST_SINGULAR = 6
+_MOST_WORK = 300_000  # roots refined, times the nodes of the equations and their slopes
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +123,11 @@ def _searched(
     found = [rest for rest in exact if not (rest.real and balance.in_family(rest.point))]
     members: list[Point] = []
     tried: list[np.ndarray] = []
-    singular = 0
+    singular, size = 0, sum(1 for _ in nodes([*balance.equations, *balance.slopes.values()]))
     for rough in balance.candidates(held):
-        if len(found) >= _MOST_SEARCHED or any(_same(rough, other, 1e-5) for other in tried):
+        if len(found) >= _MOST_SEARCHED or len(tried) * size > _MOST_WORK:
+            break
+        if any(_same(rough, other, 1e-5) for other in tried):
             continue
         if (is_singular := balance.is_singular(rough)) and singular >= _MOST_SINGULAR:
             continue
