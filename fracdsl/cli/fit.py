@@ -29,6 +29,8 @@ def _columns(context: click.Context, option: click.Parameter, pairs: tuple[str, 
 
 
 data_options = options(
+    click.option("--learn", type=NAMES, help="Parameters, orders and start values to fit.  [default: those set to ?]"),
+    click.option("--loss", metavar="NAME", help="The errors: absolute, relative, log or poisson.  [default: absolute]"),
     click.option(
         "--column",
         multiple=True,
@@ -51,8 +53,6 @@ data_options = options(
 
 @model_command
 @click.argument("data")
-@click.option("--learn", type=NAMES, help="Parameters, orders and start values to fit.  [default: those set to ?]")
-@click.option("--loss", metavar="NAME", help="The errors: absolute, relative, log or poisson.  [default: absolute]")
 @data_options
 @click.option("--save", metavar="FILE", help="Write the model with the fitted values.")
 @point_options

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import fracdsl
-from fracdsl.cli.common import NAMES, model_command, seed_option
+from fracdsl.cli.common import model_command, seed_option
 from fracdsl.cli.fit import data_options
 from fracdsl.model import Model
 from fracdsl.result import Result
@@ -14,8 +14,6 @@ from fracdsl.result import Result
 @click.option("-o", "output", metavar="FILE", help="A .html, .tex or .md file.  [default: NAME_report.html]")
 @click.option("--train", is_flag=True, help="Also train a network.")
 @click.option("--data", metavar="FILE", help="Fit the model to these data first.")
-@click.option("--learn", type=NAMES, help="What to fit.  [default: those set to ?]")
-@click.option("--loss", metavar="NAME", help="The errors: absolute, relative, log or poisson.  [default: absolute]")
 @data_options
 @seed_option
 def report(model: Model, output: str | None = None, **given: Any) -> Result:

@@ -4,7 +4,6 @@ import click
 
 import fracdsl
 from fracdsl.cli.common import (
-    NAMES,
     NUMBER,
     model_command,
     options,
@@ -32,10 +31,6 @@ network_options = options(
 @click.option("--method", metavar="NAME", help="The network: pinn, series or data.  [default: pinn]")
 @click.option("--recipe", metavar="NAME", help="How it is trained: auto, or paper as published.  [default: auto]")
 @click.option("--data", metavar="FILE", help="Measurements: a CSV, TSV or xlsx file.")
-@click.option("--learn", type=NAMES, help="Parameters, orders and start values to learn.  [default: those set to ?]")
-@click.option(
-    "--loss", metavar="NAME", help="The data's errors: absolute, relative, log or poisson.  [default: absolute]"
-)
 @data_options
 @click.option("--tolerance", type=NUMBER, help="The error allowed, over each state's size.  [default: 1e-7]")
 @network_options

@@ -37,7 +37,7 @@ _HELPERS = {
 class TorchPrinter(Printer):
     """Prints one method's expressions. A name is a tensor, and a formula without names is a Python number."""
 
-    over = " / "
+    by, over = " * ", " / "
 
     def __init__(self, spec: Spec, identifiers: Identifiers) -> None:
         super().__init__(spec)
@@ -128,11 +128,6 @@ class TorchPrinter(Printer):
     def product(self, expr: Expr) -> Text:
         minus, size = self.signed(expr)
         return Text("-" + self.print(size).within(Binding.PRODUCT), Binding.PRODUCT) if minus else super().product(expr)
-
-    def times(self, factors: list[Text]) -> Text:
-        if len(factors) == 1:
-            return factors[0]
-        return Text(" * ".join(factor.within(Binding.POWER) for factor in factors), Binding.PRODUCT)
 
     def power(self, base: Expr, exponent: Expr) -> Text:
         if exponent is S.Half:

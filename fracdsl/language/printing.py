@@ -128,12 +128,12 @@ class Printer:
             text += self.over + self.times(below).within(Binding.POWER)
         return Text("-" * minus + text, Binding.PRODUCT)
 
-    over = "/"
+    by, over = "*", "/"
 
     def times(self, factors: list[Text]) -> Text:
         if len(factors) == 1:
             return factors[0]
-        return Text("*".join(factor.within(Binding.POWER) for factor in factors), Binding.PRODUCT)
+        return Text(self.by.join(factor.within(Binding.POWER) for factor in factors), Binding.PRODUCT)
 
     def power(self, base: Expr, exponent: Expr) -> Text:
         if exponent is S.Half:
